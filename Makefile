@@ -24,8 +24,9 @@ types: .venv/installed-dev
 	cd build/wheel && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache -p unhiss -m train -m generate -m evaluate
 
-bench: .venv/installed-dev
+bench: .venv/installed-bench
 	$(BIN)/python benchmarks/speed.py
+	$(if $(FSDD),$(BIN)/python benchmarks/digits.py "$(FSDD)",@echo "Add FSDD=FOLDER for the digits.")
 
 docs: .venv/installed
 	$(BIN)/python -m unhiss.configs.reference > docs/config.md
@@ -40,3 +41,7 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable ".[dev]"
 	touch $@ .venv/installed
+
+.venv/installed-bench: .venv/installed-dev
+	$(BIN)/python -m pip install --editable ".[bench]"
+	touch $@

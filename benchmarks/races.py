@@ -4,8 +4,10 @@ Ours goes through the trainer and the public `Model`, loading and averaging incl
 """
 
 import itertools
+import os
 import subprocess
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -27,6 +29,7 @@ from unhiss.devices import choose_device, choose_precision
 from unhiss.ema import KarrasEMA
 from unhiss.evaluation.copy_synthesis import griffin_lim
 from unhiss.inference.build import build_mel
+from unhiss.models.wavenet import _Layer
 from unhiss.training.distributed import World
 from unhiss.training.job import prepare_trainer
 from unhiss.training.saving import save
@@ -42,14 +45,21 @@ _WAVENET = (
     f"dataset.segment_length={_FRAMES * _HOP}"
 )
 _FAST_BETAS = "diffusion.beta=[0.0001,0.001,0.01,0.05,0.2,0.5]"
-_SC09 = "experiment=sc09 dataset.source=folder train.batch_size_per_gpu=1 model="
-_DIGITS = "experiment=fsdd dataset.labels=folder dataset.holdout=[]"
+_SC09 = "experiment=sc09 dataset.source=folder model="
+DIGITS = "experiment=fsdd dataset.labels=folder dataset.holdout=[]"
+
+
+_PLAIN = "train.precision=fp32 train.compile=false generate.precision=fp32 generate.compile=false"
+_BATCH = 16 if DEVICE.type == "cuda" else 2  # diffwave's own is 16.
+Side = Callable[[], Work]
 
 
 class Race(NamedTuple):
     title: str
-    sides: dict[str, Callable[[], Work]]  # Ours first.
-    counts_products: bool = False
+    ours: Side
+    rival_name: str = ""
+    rival: Side | None = None
+    plain: Side | None = None  # Ours in eager fp32, untuned. Its matrix products are counted.
 
 
 def write_files() -> list[Path]:
@@ -64,26 +74,69 @@ def write_files() -> list[Path]:
 
 def trainer_for(overrides: str) -> Trainer:
     write_files()
-    (job,) = parse_jobs("", [*overrides.split(), "dataset.data_path=audio", "train.n_iters=1e6"])
+    (job,) = parse_jobs("", ["train.n_iters=1e6", *overrides.split(), "dataset.data_path=audio"])
     with ExitStack() as lock:
         return prepare_trainer(job, World(DEVICE), lock)
 
 
+def untuned(side: Callable[..., Work], overrides: str, *more: object) -> Work:
+    os.environ["MALLOC_PERTURB_"] = "0"  # Any setting of glibc's keeps ours away.
+    _Layer.tiled = _Layer.plain
+    return side(f"{overrides} {_PLAIN}", *more)
+
+
 def training(overrides: str) -> Work:
-    return trainer_for(overrides).steps().__next__
+    trainer = trainer_for(overrides)
+    steps = trainer.steps()
+
+    def step() -> None:
+        next(steps)
+        if trainer.step % 10 == 0:
+            trainer.take_steps()
+
+    return step
 
 
 def model_for(overrides: str) -> unhiss.Model:
     """Untrained, which is as fast as trained."""
     trainer = trainer_for(f"{overrides} train.ema=karras")
+    trainer.early_weights = trainer.diffusion.backbone.state_dict()  # For autoguidance.
     save(trainer, is_extra=False)
-    return unhiss.load(trainer.run.path, device=DEVICE)
+    return unhiss.load(trainer.run.path, device=DEVICE, precision=trainer.config.generate.precision)
 
 
 def sampling(overrides: str, count: int = 1, frames: int = 0, steps: int | None = None) -> Work:
     model = model_for(overrides)
     mel = model._example_mel.tile(frames)[:, :frames] if frames else None
-    return partial(model.generate, count, mel=mel, steps=steps)
+    work = partial(model.generate, count, mel=mel, steps=steps)
+    work.warm_up = partial(work, steps=2)
+    return work
+
+
+def shares_of_a_step(overrides: str, steps: int) -> dict[str, float]:
+    """The host's time in averaging and in waiting for batches, within real training."""
+    spent = dict.fromkeys(["averaging", "waiting for data"], 0.0)
+
+    def timed(name: str, work: Work) -> object:
+        start = time.perf_counter()
+        result = work()
+        spent[name] += time.perf_counter() - start
+        return result
+
+    trainer = trainer_for(overrides)
+    trainer.average.update = partial(timed, "averaging", trainer.average.update)
+    step = trainer._step
+    trainer._step = lambda batches: step(
+        iter(partial(timed, "waiting for data", batches.__next__), None)
+    )
+    running = trainer.steps()
+    for count in 8, steps:  # The first warms up.
+        spent.update(dict.fromkeys(spent, 0.0))
+        start = time.perf_counter()
+        for _ in range(count):
+            next(running)
+        trainer.take_steps()
+    return {name: seconds / (time.perf_counter() - start) for name, seconds in spent.items()}
 
 
 def diffwave_network() -> nn.Module:
@@ -98,11 +151,12 @@ def diffwave_training() -> Work:
     """Its network and optimiser, on a batch that is already in memory."""
     network = diffwave_network()
     optimizer = torch.optim.Adam(network.parameters(), 2e-4)
-    noise, mel = torch.randn(2, _FRAMES * _HOP).to(DEVICE), torch.rand(2, 80, _FRAMES).to(DEVICE)
+    noise = torch.randn(_BATCH, _FRAMES * _HOP, device=DEVICE)
+    mel = torch.rand(_BATCH, 80, _FRAMES, device=DEVICE)
 
     def step() -> None:
         optimizer.zero_grad()
-        guess = network(noise, mel, torch.randint(50, [2], device=DEVICE))[:, 0]
+        guess = network(noise, mel, torch.randint(50, [_BATCH], device=DEVICE))[:, 0]
         (guess - noise).abs().mean().backward()
         optimizer.step()
 
@@ -113,7 +167,9 @@ def diffwave_sampling(is_fast: bool) -> Work:
     torch.save({"model": diffwave_network().state_dict()}, "weights.pt")
     from diffwave.inference import predict
 
-    return partial(predict, torch.rand(80, _FRAMES), ".", device=DEVICE, fast_sampling=is_fast)
+    work = partial(predict, torch.rand(80, _FRAMES), ".", device=DEVICE, fast_sampling=is_fast)
+    work.warm_up = partial(work, fast_sampling=True)
+    return work
 
 
 def griffin_lim_vocoding(frames: int) -> Work:
@@ -154,14 +210,18 @@ def plain_loader() -> Work:
     return lambda: next(batches).to(DEVICE)
 
 
-def python(*arguments: str) -> Work:
-    return partial(subprocess.run, [sys.executable, *arguments], capture_output=True, check=True)
+def python(*arguments: str, exit_code: int = 0) -> Work:
+    def command() -> None:
+        done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+        assert done.returncode == exit_code, done.stderr
+
+    return command
 
 
-def generate_command(argument: str) -> Work:
-    model_for(_DIGITS)
+def generate_command(argument: str, exit_code: int = 0) -> Work:
+    model_for(DIGITS)
     script, (run,) = Path(__file__).parent.parent / "generate.py", Path("exp").iterdir()
-    return python(str(script), f"generate.checkpoint={run}", argument)
+    return python(str(script), f"generate.checkpoint={run}", argument, exit_code=exit_code)
 
 
 def matrix_products() -> Work:
@@ -170,67 +230,91 @@ def matrix_products() -> Work:
     return partial(torch.mm, *torch.randn(2, size, size, dtype=dtype, device=DEVICE))
 
 
-def _against(title: str, ours: Callable[[], Work], name: str, theirs: Callable[[], Work]) -> Race:
-    return Race(title, {"Unhiss": ours, name: theirs}, counts_products="step" in title)
+def _race(title: str, side: Callable[..., Work], *given: object, **rival: object) -> Race:
+    return Race(title, partial(side, *given), plain=partial(untuned, side, *given), **rival)
 
 
 _IMPORT_TORCH = '`python -c "import torch"`', partial(python, "-c", "import torch")
+_SC09_BATCH = f"train.batch_size_per_gpu={_BATCH // 2}"
 RACES = {
-    "products": Race("", {"": matrix_products}, counts_products=True),
-    "wavenet": _against(
-        "WaveNet 64/64/30, training step",
-        partial(training, _WAVENET),
-        "diffwave",
-        diffwave_training,
+    "products": Race("", matrix_products),
+    "wavenet": _race(
+        f"WaveNet 64/64/30, training step at a batch of {_BATCH}",
+        training,
+        f"{_WAVENET} train.batch_size_per_gpu={_BATCH}",
+        rival_name="diffwave",
+        rival=diffwave_training,
     ),
     **{
-        f"wavenet_{steps}": _against(
+        f"wavenet_{steps}": _race(
             f"The same, sampling 0.7 s in {steps} steps",
-            partial(sampling, f"{_WAVENET} {betas}", frames=_FRAMES),
-            "diffwave",
-            partial(diffwave_sampling, bool(betas)),
+            sampling,
+            f"{_WAVENET} {betas}",
+            1,
+            _FRAMES,
+            rival_name="diffwave",
+            rival=partial(diffwave_sampling, bool(betas)),
         )
         for steps, betas in ((6, _FAST_BETAS), (50, ""))
     },
     **{
-        f"sashimi{suffix}": _against(
+        f"sashimi{suffix}": _race(
             f"`sashimi_small`, {title}",
-            partial(work, f"{_SC09}sashimi_small"),
-            "`wavenet_small`",
-            partial(work, f"{_SC09}wavenet_small"),
+            side,
+            f"{_SC09}sashimi_small {_SC09_BATCH}",
+            *more,
+            rival_name="`wavenet_small`",
+            rival=partial(side, f"{_SC09}wavenet_small {_SC09_BATCH}", *more),
         )
-        for suffix, title, work in (
-            ("", "training step", training),
-            ("_sampling", "sampling 1 s in 4 steps", partial(sampling, steps=4)),
+        for suffix, title, side, more in (
+            ("", f"training step at a batch of {_BATCH // 2}", training, ()),
+            ("_sampling", "sampling 1 s", sampling, (1, 0, 50 if DEVICE.type == "cuda" else 2)),
         )
     },
-    "frame": _against(
-        "The fast backbone, training step",
-        partial(training, _DIGITS),
-        "with ten times the segment",
-        partial(training, f"{_DIGITS} dataset.segment_length=60800"),
+    "frame": _race(
+        "`frame_small`, training step",
+        training,
+        DIGITS,
+        rival_name="ten times the segment",
+        rival=partial(training, f"{DIGITS} dataset.segment_length=60800"),
     ),
-    "frame_sampling": _against(
-        "The same, 16 samples",
-        partial(sampling, _DIGITS, 16),
-        "160 samples",
-        partial(sampling, _DIGITS, 160),
+    "frame_base": _race(
+        f"`frame_base`, training step at a batch of {8 * _BATCH}",
+        training,
+        base := f"{DIGITS} model=frame_base train.batch_size_per_gpu={8 * _BATCH}",
+        rival_name="activation checkpointing",
+        rival=partial(training, f"{base} train.activation_checkpointing=true"),
     ),
-    "vocoder": _against(
+    "frame_sampling": _race(
+        "`frame_small`, 16 samples",
+        sampling,
+        DIGITS,
+        16,
+        rival_name="160 samples",
+        rival=partial(sampling, DIGITS, 160),
+    ),
+    "vocoder": _race(
         "Vocoding 6 s",
-        partial(sampling, "experiment=vocoder", frames=500),
-        "Griffin-Lim",
-        partial(griffin_lim_vocoding, 500),
+        sampling,
+        "experiment=vocoder",
+        1,
+        500,
+        rival_name="Griffin-Lim",
+        rival=partial(griffin_lim_vocoding, 500),
     ),
-    "ema": _against(
+    "ema": Race(
         "KarrasEMA update, 24M parameters",
         partial(averaging, True),
         "ema-pytorch",
         partial(averaging, False),
     ),
-    "loader": _against("A batch of 32 crops", our_loader, "decoding each", plain_loader),
-    "generate": _against(
-        "`generate.py`, one file", partial(generate_command, "generate.n_samples=1"), *_IMPORT_TORCH
-    ),
-    "help": _against("`generate.py --help`", partial(generate_command, "--help"), *_IMPORT_TORCH),
+    "loader": Race("A batch of 32 crops", our_loader, "decoding each", plain_loader),
+    **{
+        name: Race(f"`generate.py`, {title}", partial(generate_command, *given), *_IMPORT_TORCH)
+        for name, title, given in (
+            ("generate", "one file", ["generate.n_samples=1"]),
+            ("help", "`--help`", ["--help"]),
+            ("typo", "a wrong key", ["generate.sead=1", 2]),
+        )
+    },
 }

@@ -12,18 +12,44 @@ import multiprocessing
 import os
 import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
 
-_SHORTEST_ROUND = 0.5  # Seconds. Quicker work is repeated within a round.
+_SHORTEST_ROUND = 1.0  # Seconds. Quicker work is repeated within a round.
+_SIDES = "ours", "plain", "rival"
+_CONTEXT = multiprocessing.get_context("spawn")
 
 
-def serve(pipe: Connection, race: str, side: int) -> None:
+class Result(NamedTuple):
+    times: list[float]
+    peak: int  # Bytes, or 0 where that is not known.
+    operations: int
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.times)
+
+    def __str__(self) -> str:
+        scale, unit = (1, "s") if self.median >= 1 else (1000, "ms")
+        middle, low, high = (scale * x for x in (self.median, min(self.times), max(self.times)))
+        memory = f", {self.peak / 1e9:.2f} GB" if self.peak else ""
+        return f"{middle:.3g} {unit} ({low:.3g} to {high:.3g}){memory}"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
+        os.chdir(folder)
+        os.environ["XDG_CACHE_HOME"] = folder
+        yield
+
+
+def serve(pipe: Connection, race: str, side: str) -> None:
     """Time the work whenever asked, and at the end give the peak memory and the operations."""
     import torch
     from races import DEVICE, RACES
@@ -37,45 +63,50 @@ def serve(pipe: Connection, race: str, side: int) -> None:
             torch.cuda.synchronize()
         return (time.perf_counter() - start) / repeats
 
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
-        os.chdir(folder)
-        os.environ["XDG_CACHE_HOME"] = folder
-        work = list(RACES[race].sides.values())[side]()
-        if (seconds := timed(work, 1)) < 2:
+    with scratch_folder():
+        work = getattr(RACES[race], side)()
+        for _ in range(3 if DEVICE.type == "cuda" else 2):
+            seconds = timed(getattr(work, "warm_up", work), 1)
+        if hasattr(work, "warm_up") and seconds < 0.5:  # The whole is quick too.
             seconds = timed(work, 1)
         pipe.send(None)
         while pipe.recv():
-            pipe.send(timed(work, max(1, round(_SHORTEST_ROUND / seconds))))
+            pipe.send(seconds := timed(work, max(1, round(_SHORTEST_ROUND / seconds))))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak *= 1 if sys.platform == "darwin" else 1024
         peak = torch.cuda.max_memory_allocated() if DEVICE.type == "cuda" else peak
-        if getattr(work, "func", None) is subprocess.run:
+        if getattr(work, "__name__", "") == "command":
             peak = 0  # This process's memory says nothing of the command's.
         with FlopCounterMode(display=False) as counter:
-            if RACES[race].counts_products and side == 0:
+            if race == "products" or (side == "plain" and "training" in RACES[race].title):
                 work()
         pipe.send((peak, counter.get_total_flops()))
 
 
-def run(race: str, sides: int, rounds: int) -> list[tuple[list[float], int, int]]:
-    """Each side's seconds in each round, peak bytes, and floating-point operations."""
-    context, pipes, processes = multiprocessing.get_context("spawn"), [], []
-    for side in range(sides):
-        ours, theirs = context.Pipe()
-        processes.append(context.Process(target=serve, args=(theirs, race, side)))
-        processes[-1].start()
-        theirs.close()  # So that its death ends the wait.
-        ours.recv()
-        pipes.append(ours)
+def start(target: Callable[..., None], *arguments: object) -> Connection:
+    """This process stays without torch, as a child's peak memory starts at its parent's."""
+    ours, theirs = _CONTEXT.Pipe()
+    _CONTEXT.Process(target=target, args=(theirs, *arguments)).start()
+    theirs.close()  # So that its death ends the wait.
+    return ours
 
-    def ask(pipe: Connection, more: bool) -> object:
-        time.sleep(0.05)  # For the other side's threads to stop spinning.
+
+def run(race: str, sides: Sequence[str], rounds: int) -> dict[str, Result]:
+    pipes = {side: start(serve, race, side) for side in sides}
+    for pipe in pipes.values():
+        pipe.recv()
+
+    def ask(pipe: Connection, more: bool) -> Any:
+        time.sleep(0.05)  # For the other sides' threads to stop spinning.
         pipe.send(more)
         return pipe.recv()
 
-    times = zip(*([ask(pipe, True) for pipe in pipes] for _ in range(rounds)), strict=True)
-    results = [(list(one), *ask(pipe, False)) for one, pipe in zip(times, pipes, strict=True)]
-    for process in processes:
+    by_round = [{side: ask(pipe, True) for side, pipe in pipes.items()} for _ in range(rounds)]
+    results = {
+        side: Result([times[side] for times in by_round], *ask(pipe, False))
+        for side, pipe in pipes.items()
+    }
+    for process in multiprocessing.active_children():
         process.join()
     return results
 
@@ -84,15 +115,20 @@ def describe(pipe: Connection) -> None:
     import torch
     from races import DEVICE, PRECISION, RACES
 
-    machine = f"{DEVICE.type}, {torch.get_num_threads()} threads, {PRECISION}"
-    pipe.send((machine, {name: (race.title, list(race.sides)) for name, race in RACES.items()}))
+    name = torch.cuda.get_device_name() if DEVICE.type == "cuda" else DEVICE.type
+    races = {
+        key: (race.title, race.rival_name, [side for side in _SIDES if getattr(race, side)])
+        for key, race in RACES.items()
+    }
+    pipe.send((f"{name}, {torch.get_num_threads()} threads, {PRECISION}", races))
 
 
-def show(name: str, times: list[float], peak: int) -> str:
-    scale, unit = (1, "s") if statistics.median(times) >= 1 else (1000, "ms")
-    middle, low, high = (scale * pick(times) for pick in (statistics.median, min, max))
-    memory = f", {peak / 1e9:.2f} GB" if peak else ""
-    return f"{name}: {middle:.3g} {unit} ({low:.3g} to {high:.3g}){memory}"
+def measure_shares(pipe: Connection) -> None:
+    from races import DEVICE, DIGITS, shares_of_a_step
+
+    with scratch_folder():
+        steps = 400 if DEVICE.type == "cuda" else 60
+        pipe.send(shares_of_a_step(f"{DIGITS} train.max_minutes=10", steps))
 
 
 def main() -> None:
@@ -100,26 +136,33 @@ def main() -> None:
     parser.add_argument("races", nargs="*", help="all, if none is named")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    # This process stays without torch, as a child's peak memory starts at its parent's.
-    ours, theirs = multiprocessing.Pipe()
-    multiprocessing.get_context("spawn").Process(target=describe, args=(theirs,)).start()
-    theirs.close()
-    machine, races = ours.recv()
-    products = races.pop("products")
-    if unknown := set(arguments.races) - races.keys():
-        parser.error(f"there is no race {unknown.pop()}; choose from {', '.join(races)}")
-    ((times, _, operations),) = run("products", len(products[1]), arguments.rounds)
-    top_rate = operations / statistics.median(times)
-    print(f"{machine}. Matrix products reach {top_rate / 1e9:.0f} GFLOP/s.\n")
-    print("| Work | Ours | Against | Their time over ours | Share of that rate |")
-    print("|---|---|---|---|---|", flush=True)
-    for name in arguments.races or races:
-        title, sides = races[name]
-        results = run(name, len(sides), arguments.rounds)
-        cells = [show(side, *result[:2]) for side, result in zip(sides, results, strict=True)]
-        own, other = (statistics.median(result[0]) for result in results)
-        share = f"{results[0][2] / own / top_rate:.0%}" if results[0][2] else ""
-        print(f"| {title} | {' | '.join(cells)} | {other / own:.2f} | {share} |", flush=True)
+    machine, races = start(describe).recv()
+    known = [*list(races)[1:], "shares"]
+    if unknown := set(arguments.races) - set(known):
+        parser.error(f"there is no race {unknown.pop()}; choose from {', '.join(known)}")
+    products = run("products", ["ours"], arguments.rounds)["ours"]
+    top_rate = products.operations / products.median
+    print(f"{machine}. Matrix products reach {top_rate / 1e9:,.0f} GFLOP/s.\n")
+    print("| Work | Ours | Ours, plain | Against | Ratio | Plain's ratio | Share of that rate |")
+    print("|---|---|---|---|---|---|---|", flush=True)
+    for name in arguments.races or known:
+        if name == "shares":
+            shares = start(measure_shares).recv()
+            print("\nOf a `frame_small` step:", *(f"{x} {y:.1%};" for x, y in shares.items()))
+            continue
+        title, rival_name, sides = races[name]
+        ours, plain, rival = map(run(name, sides, arguments.rounds).get, _SIDES)
+        ratios = [f"{rival.median / one.median:.2f}" if one else "" for one in (ours, plain)]
+        rate = plain.operations / ours.median / top_rate if plain else 0
+        cells = (
+            title,
+            ours,
+            plain or "",
+            f"{rival_name}: {rival}",
+            *ratios,
+            f"{rate:.0%}" * (rate > 0),
+        )
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -249,7 +249,15 @@ class TrainConfig:
     precision: str = key(
         "auto",
         "`auto`: bf16 where the hardware has it, else fp16 on CUDA and fp32 elsewhere.",
-        choices=("auto", "fp32", "bf16", "fp16"),
+        choices=("auto", "fp32", "tf32", "bf16", "fp16"),
+    )
+    compile: bool | str = key(
+        "auto",
+        "`auto`: CUDA graphs, and `torch.compile` for a long budget. True: both. False: neither.",
+        choices=("auto",),
+    )
+    activation_checkpointing: bool = key(
+        False, "Recompute each block for its gradients: much less memory, and more time."
     )
     device: str = key(
         "auto", "`auto`: CUDA, else MPS, else the CPU.", choices=("auto", "cuda", "mps", "cpu")
@@ -309,6 +317,12 @@ class GenerateConfig:
     sampler: str = key("dpmpp_2m", "The solver.", choices=("dpmpp_2m", "heun", "ddim", "ancestral"))
     steps: int | None = key(None, "Sampling steps. Null: all T for DDPM, else 32.", 1, 100_000)
     device: str = key("auto", "As `train.device`.", choices=("auto", "cuda", "mps", "cpu"))
+    precision: str = key(
+        "auto",
+        "The network's. `auto`: bf16 where the hardware has it, else fp32.",
+        choices=("auto", "fp32", "bf16", "fp16"),
+    )
+    compile: bool | str = key("auto", "As `train.compile`.", choices=("auto",))
 
 
 @dataclass

@@ -18,7 +18,8 @@ def guide(
         return strong
 
     def guided(x: Tensor, sigma: Tensor) -> Tensor:
-        if max_sigma is not None and sigma.min() > max_sigma:
+        # Saves a call. On a GPU, looking at sigma would cost a wait instead.
+        if max_sigma is not None and sigma.is_cpu and sigma.min() > max_sigma:
             return strong(x, sigma)
         weight = torch.where(sigma <= (max_sigma or torch.inf), scale, 1.0).to(x.dtype)
         return weak(x, sigma).lerp(strong(x, sigma), weight[:, None, None])

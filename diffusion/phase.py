@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,6 @@ from unhiss.mel import LogMel
 from unhiss.stft import Stft
 
 _MOMENTUM = 0.99
-HEAD_WINDOWS = 2  # How gradually the audio is let go at the end of a given head.
 # Each stage is (d, iterations), and works on the lowest 1 / d of the bins at 1 / d of the cost.
 Stages = Sequence[tuple[int, int]]
 WHOLE_BAND: Stages = ((1, 64),)
@@ -22,27 +22,40 @@ LOW_BANDS_FIRST: Stages = ((8, 64), (4, 32), (2, 16), (1, 8))
 Steering = Callable[[Tensor, float], Tensor]
 
 
+class Given(NamedTuple):
+    """Audio that a result must keep to, from its start, and how firmly."""
+
+    audio: Tensor  # [..., samples]
+    grip: Tensor  # [samples]: 1 keeps a sample as it is, and 0 leaves it free.
+    is_first_guess: bool = False  # Its phase is where the search starts, wherever it sounds.
+
+
 def retrieve_phase(
     stft: Stft,
     magnitudes: Tensor,
     length: int,
     stages: Stages = WHOLE_BAND,
     steer: Steering | None = None,
-    head: Tensor | None = None,
+    given: Given | None = None,
+    tie: Tensor | None = None,
 ) -> Tensor:
     """[..., bins, frames] -> [..., length], by fast Griffin-Lim (Perraudin et al. 2013).
 
     Every clip and channel starts from one fixed phase, so the result depends neither on the
-    batch nor on global random state, and channels that are alike stay in phase. The audio
-    begins with `head` [..., samples] if that is given, and the rest grows out of it.
+    batch nor on global random state, and channels that are alike stay in phase. What is free
+    grows out of what is `given`. `tie` [channels, channels] makes some channels mixes of others.
     """
     turns = torch.rand(magnitudes.shape[-2:], generator=torch.Generator().manual_seed(0)).T
     phase = torch.polar(torch.ones_like(turns), 2 * torch.pi * turns).to(magnitudes.device)
+    if given and given.is_first_guess:
+        phase = (stft(given.audio).mT + 1e-7 * phase).sgn()
+    elif tie is not None:
+        phase = phase * _stereo_turns(magnitudes).mT
     wanted = magnitudes.mT.contiguous()
     whole, stages = wanted * phase, _possible(stages, stft)
     done, total = 0, sum(iterations for _, iterations in stages)
     for divisor, iterations in stages:
-        frames = _Frames(stft, divisor, magnitudes.shape[-1], length, head)
+        frames = _Frames(stft, divisor, magnitudes.shape[-1], length, given, tie)
         spectrum, previous = whole[..., : frames.bins], None
         for _ in range(iterations):
             consistent = torch.view_as_real(frames.analyse(frames.overlap(spectrum)))
@@ -54,6 +67,14 @@ def retrieve_phase(
             done += 1
         whole[..., : frames.bins] = spectrum
     return frames.overlap(whole)[..., frames.start : frames.start + length]
+
+
+def _stereo_turns(magnitudes: Tensor) -> Tensor:
+    """Phases under which the magnitudes of left, right and their difference form a triangle."""
+    left, right, side = magnitudes.unbind(-3)
+    cosine = (left**2 + right**2 - side**2) / (2 * left * right).clamp(min=1e-24)
+    turn = torch.polar(torch.ones_like(left), cosine.clamp(-1, 1).acos())
+    return torch.stack([torch.ones_like(turn), turn, (left - right * turn + 1e-12).sgn()], dim=-3)
 
 
 def _possible(stages: Stages, stft: Stft) -> Stages:
@@ -103,7 +124,13 @@ class _Frames:
     """`stft` and its inverse on padded audio at 1 / `divisor` of the rate, set up once."""
 
     def __init__(
-        self, stft: Stft, divisor: int, count: int, length: int, head: Tensor | None
+        self,
+        stft: Stft,
+        divisor: int,
+        count: int,
+        length: int,
+        given: Given | None,
+        tie: Tensor | None,
     ) -> None:
         self._size, self._hop = stft.filter_length // divisor, stft.hop_length // divisor
         self.start, self.bins, self._count = self._size // 2, self._size // 2 + 1, count
@@ -113,14 +140,13 @@ class _Frames:
         inside = slice(self.start, self.start + length // divisor)
         self._gain = torch.zeros_like(weights)
         self._gain[inside] = 1 / weights[inside].clamp(min=1e-3)
-        head = None if head is None else head[..., :length]
-        if head is not None and divisor > 1:  # Mirrored, so that its end does not ring.
-            kept, mirrored = head.shape[-1] // divisor, torch.cat([head, head.flip(-1)], dim=-1)
-            head = torch.fft.irfft(torch.fft.rfft(mirrored), 2 * kept)[..., :kept]
-        self._head = head
-        if head is not None:
-            left = torch.arange(head.shape[-1], 0, -1, device=head.device)
-            self._grip = (left / (HEAD_WINDOWS * self._size)).clamp(max=1)
+        self._tie, self._given = tie, None
+        if given:
+            audio, kept = given.audio[..., :length], min(length, len(given.grip)) // divisor
+            if divisor > 1:  # Mirrored, so that its end does not ring.
+                mirrored = torch.cat([audio, audio.flip(-1)], dim=-1)
+                audio = torch.fft.irfft(torch.fft.rfft(mirrored), 2 * kept)[..., :kept]
+            self._given = audio, given.grip[::divisor][:kept]
 
     def analyse(self, padded: Tensor) -> Tensor:
         frames = padded.unfold(-1, self._size, self._hop)[..., : self._count, :]
@@ -129,8 +155,11 @@ class _Frames:
     def overlap(self, spectrum: Tensor) -> Tensor:
         padded = self._add(torch.fft.irfft(spectrum, self._size).mul_(self._window))
         padded *= self._gain
-        if self._head is not None:
-            padded[..., self.start :][..., : len(self._grip)].lerp_(self._head, self._grip)
+        if self._tie is not None:
+            padded = self._tie @ padded
+        if self._given:
+            audio, grip = self._given
+            padded[..., self.start :][..., : len(grip)].lerp_(audio, grip)
         return padded
 
     def _add(self, frames: Tensor) -> Tensor:

@@ -7,15 +7,17 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from unhiss.diffusion.phase import LOW_BANDS_FIRST, hold_bands, retrieve_phase
+from unhiss.diffusion.phase import LOW_BANDS_FIRST, WHOLE_BAND, Given, hold_bands, retrieve_phase
 from unhiss.mel import LogMel
 from unhiss.stft import Stft
+
+_SIDE_TIE = [[2, 1, 1], [1, 2, -1], [1, -1, 2]]
 
 
 class Representation(nn.Module):
     """Subclasses give a transform and its inverse; this class standardises the result.
 
-    `mel` is the clips' condition, if they have one. `head` is audio that a clip must begin with,
+    `mel` is the clips' condition, if they have one. `given` is audio that a clip must keep to,
     for spaces that leave the waveform open.
     """
 
@@ -37,7 +39,7 @@ class Representation(nn.Module):
         raise NotImplementedError
 
     def _synthesise(
-        self, features: Tensor, length: int, mel: Tensor | None, head: Tensor | None
+        self, features: Tensor, length: int, mel: Tensor | None, given: Given | None
     ) -> Tensor:
         raise NotImplementedError
 
@@ -45,9 +47,9 @@ class Representation(nn.Module):
         return (self._analyse(audio, mel) - self.mean) / self.std
 
     def decode(
-        self, x: Tensor, length: int, mel: Tensor | None = None, head: Tensor | None = None
+        self, x: Tensor, length: int, mel: Tensor | None = None, given: Given | None = None
     ) -> Tensor:
-        return self._synthesise(x * self.std + self.mean, length, mel, head)
+        return self._synthesise(x * self.std + self.mean, length, mel, given)
 
     def emphasis(self, mel: Tensor | None) -> Tensor | float:
         """Each encoded value's weight in the loss. A clip's weights have a mean of one."""
@@ -74,7 +76,7 @@ class Waveform(Representation):
         return audio
 
     def _synthesise(
-        self, features: Tensor, length: int, mel: Tensor | None, head: Tensor | None
+        self, features: Tensor, length: int, mel: Tensor | None, given: Given | None
     ) -> Tensor:
         return features
 
@@ -118,7 +120,7 @@ class ComplexSpectrum(_Spectral):
         return rearrange(torch.view_as_real(compressed), "b c f t part -> b (part c f) t")
 
     def _synthesise(
-        self, features: Tensor, length: int, mel: Tensor | None, head: Tensor | None
+        self, features: Tensor, length: int, mel: Tensor | None, given: Given | None
     ) -> Tensor:
         parts = rearrange(features, "b (part c f) t -> part b c f t", part=2, c=self.channels)
         compressed = torch.complex(parts[0], parts[1])
@@ -129,7 +131,8 @@ class ComplexSpectrum(_Spectral):
 class Magnitudes(_Spectral):
     """Magnitudes alone. Decoding has to find a phase for them.
 
-    The audio is held to the mel, unless that is a predicted one that the network corrects.
+    The audio is held to the mel, unless that is a predicted one that the network corrects. Stereo
+    has those of left minus right too: left and right say where a sound is, but not how wide.
     """
 
     centred = True
@@ -146,19 +149,29 @@ class Magnitudes(_Spectral):
         self._holds_to_mel = mel_is_exact and channels == 1  # A mel is of the mono mix.
 
     def shape(self, length: int) -> tuple[int, int]:
-        return self.channels * self.stft.bins, self.stft.frames(length)
+        return (2 * self.channels - 1) * self.stft.bins, self.stft.frames(length)
 
     def _analyse(self, audio: Tensor, mel: Tensor | None) -> Tensor:
-        magnitudes = self.stft(audio).abs() / self._envelope(mel)
+        magnitudes = self.stft(_with_side(audio)).abs() / self._envelope(mel)
         return rearrange(magnitudes**self.exponent, "b c f t -> b (c f) t")
 
     def _synthesise(
-        self, features: Tensor, length: int, mel: Tensor | None, head: Tensor | None
+        self, features: Tensor, length: int, mel: Tensor | None, given: Given | None
     ) -> Tensor:
         magnitudes = features.clamp(min=0) ** (1 / self.exponent)
-        magnitudes = rearrange(magnitudes, "b (c f) t -> b c f t", c=self.channels)
-        if self.log_mel is None or mel is None:
-            return retrieve_phase(self.stft, magnitudes, length, head=head)
-        magnitudes = magnitudes * self._envelope(mel)
-        steer = hold_bands(self.log_mel, magnitudes, mel[:, None] if self._holds_to_mel else None)
-        return retrieve_phase(self.stft, magnitudes, length, LOW_BANDS_FIRST, steer, head)
+        magnitudes = rearrange(magnitudes, "b (c f) t -> b c f t", f=self.stft.bins)
+        given = given and given._replace(audio=_with_side(given.audio))
+        # The nearest three signals of which the last is the difference of the others.
+        tie = features.new_tensor(_SIDE_TIE) / 3 if self.channels == 2 else None
+        stages, steer = WHOLE_BAND, None
+        if self.log_mel is not None and mel is not None:
+            magnitudes, stages = magnitudes * self._envelope(mel), LOW_BANDS_FIRST
+            bands = mel[:, None] if self._holds_to_mel else None
+            steer = hold_bands(self.log_mel, magnitudes, bands)
+        audio = retrieve_phase(self.stft, magnitudes, length, stages, steer, given, tie)
+        return audio[:, : self.channels]
+
+
+def _with_side(audio: Tensor) -> Tensor:
+    """[B, 2, samples] gains left minus right as a third channel. Mono stays as it is."""
+    return torch.cat([audio, audio[:, :-1] - audio[:, 1:]], dim=1)

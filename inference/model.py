@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unhiss.allocator import keep_freed_memory
 from unhiss.configs.schema import Config
 from unhiss.data.mel_files import as_mels
 from unhiss.devices import choose_device
@@ -42,6 +43,8 @@ class Model:
         if checkpoint.statistics:
             self._diffusion.representation.load_state_dict(checkpoint.statistics)
         self._diffusion.to(device).eval().requires_grad_(False)
+        if device.type == "cpu":
+            keep_freed_memory()
 
     def generate(
         self,
@@ -113,6 +116,7 @@ def load(
     sigma_rel: float | None = None,
     use_sweep: bool = True,
     device: str | torch.device = "auto",
+    precision: str = "auto",
 ) -> Model:
     """Open a run folder or a checkpoint file, with its average or what a sweep chose for it."""
     given = {"ckpt_iter": ckpt_iter, "sigma_rel": sigma_rel, "use_sweep": use_sweep}
@@ -123,5 +127,6 @@ def load(
             checkpoint.config.set(name, value)
         if sigma_rel is None:
             request.sigma_rel = checkpoint.config.generate.sigma_rel
+    checkpoint.config.set("generate.precision", precision)
     weights, _ = choose_weights(checkpoint, run, request)
     return Model(checkpoint, weights, choose_device(device))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from unhiss.diffusion.phase import HEAD_WINDOWS
+from unhiss.diffusion.phase import Given
 from unhiss.inference.build import AudioFormat
 
 BLOCKS_IN_A_PIECE = 16
+_HEAD_WINDOWS = 2  # How gradually a piece is let go at the end of its head.
 
 
 class MelInput(NamedTuple):
@@ -30,12 +31,18 @@ class Piece(NamedTuple):
     mel: Tensor  # [n_mels, frames], with the first frame centred on the first sample
     length: int
     blocks: range  # Those that it touches. Each has its own noise, which pieces thus share.
-    head: Tensor | None  # The audio that it must begin with, and may leave towards its end.
+    head: Given | None  # The audio that it must begin with, and may leave towards its end.
 
 
 def block_frames(audio: AudioFormat) -> int:
     """The frames of context on either side of a piece."""
     return max(2 * -(-audio.filter_length // audio.hop_length), -(-8192 // audio.hop_length))
+
+
+def _head(overlap: Tensor, margin: int, window: int) -> Given:
+    head = overlap[..., : margin + _HEAD_WINDOWS * window]
+    left = torch.arange(head.shape[-1], 0, -1, device=head.device)
+    return Given(head, (left / (_HEAD_WINDOWS * window)).clamp(max=1))
 
 
 def in_pieces(
@@ -53,9 +60,7 @@ def in_pieces(
             mel.values[:, (torch.arange(first, last) - edge).clamp(0, frames - 1)],
             (last - first - 1) * hop + audio.filter_length % 2,
             range(first // block, -(-last // block)),
-            None
-            if overlap is None
-            else overlap[..., : margin + HEAD_WINDOWS * audio.filter_length],
+            None if overlap is None else _head(overlap, margin, audio.filter_length),
         )
         sound = render(piece)[..., (start - first) * hop :]
         if overlap is not None:  # Both pieces are in phase here, so a short linear fade will do.

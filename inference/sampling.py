@@ -15,6 +15,7 @@ from torch import Tensor
 from unhiss.condition import Condition
 from unhiss.configs.schema import Config
 from unhiss.constants import holding_constants
+from unhiss.devices import autocast, choose_precision
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.guidance import guide
 from unhiss.diffusion.noise import SeededNoise
@@ -23,8 +24,12 @@ from unhiss.diffusion.samplers import SAMPLERS, NoiseSource
 from unhiss.diffusion.schedules import Schedule
 from unhiss.errors import InputError, suggest
 from unhiss.inference.build import AudioFormat
+from unhiss.inference.compiling import compile_if, is_long
 from unhiss.inference.pieces import MelInput, Piece, block_frames, in_pieces
+from unhiss.replay import Replayed
 from unhiss.storage.checkpoint import Weights
+
+_STEPS_WORTH_A_GRAPH = 5
 
 
 class Sample(NamedTuple):
@@ -89,24 +94,39 @@ class Plan:
 class _Networks(NamedTuple):
     main: Diffusion
     early: Diffusion | None
+    precision: str
 
 
-def _networks(diffusion: Diffusion, early_weights: Weights, plan: Plan) -> _Networks:
-    if not early_weights or plan.config.generate.autoguidance == 1:
-        return _Networks(diffusion, None)
-    early = copy.deepcopy(diffusion)
-    early.backbone.load_state_dict(early_weights)
-    return _Networks(diffusion, early)
+def _networks(
+    diffusion: Diffusion, early_weights: Weights, plan: Plan, device: torch.device | None = None
+) -> _Networks:
+    """`diffusion` itself if that will do, and otherwise copies."""
+    settings, own = plan.config.generate, diffusion.representation.std.device
+    device = device or own
+    precision = choose_precision(settings.precision, device, without_bf16="fp32")
+    length = plan.mel.length if plan.mel else AudioFormat.of(plan.config.dataset).segment_length
+    frames = plan.count * len(plan.sigmas) * diffusion.representation.shape(length)[1]
+    is_long_job = is_long(diffusion.backbone, frames, device)
+
+    def prepare(weights: Weights | None) -> Diffusion:
+        if weights is None and device == own and not is_long_job and settings.compile is not True:
+            return diffusion
+        replica = copy.deepcopy(diffusion).to(device)
+        if weights is not None:
+            replica.backbone.load_state_dict(weights)
+        compile_if(settings.compile, is_long_job, replica.backbone, precision)
+        return replica
+
+    is_autoguided = early_weights and settings.autoguidance != 1
+    return _Networks(prepare(None), prepare(early_weights) if is_autoguided else None, precision)
 
 
 def sample(
     diffusion: Diffusion, early_weights: Weights, plan: Plan, devices: Sequence[torch.device] = ()
 ) -> Iterator[Sample]:
     """The plan's samples in order. Batches are shared out to `devices` if there are several."""
-    count, replicas = plan.count, [_networks(diffusion, early_weights, plan)]
-    for device in devices[1:count]:
-        main, weak = copy.deepcopy(replicas[0])
-        replicas.append(_Networks(main.to(device), weak and weak.to(device)))
+    count = plan.count
+    replicas = [_networks(diffusion, early_weights, plan, x) for x in (None, *devices[1:count])]
     size = max(1, min(plan.config.generate.batch_size, -(-count // len(replicas))))
     batches = [range(start, min(start + size, count)) for start in range(0, count, size)]
     with ThreadPoolExecutor(len(replicas)) as pool:
@@ -165,11 +185,13 @@ def _stretches(networks: _Networks, plan: Plan, numbers: range) -> Iterator[Tens
 
 
 def _solve(networks: _Networks, plan: Plan, condition: Condition, noise: NoiseSource) -> Tensor:
-    (diffusion, early), settings = networks, plan.config.generate
+    (diffusion, early, precision), settings = networks, plan.config.generate
     # The network expects an input of unit variance, also where the schedule stops short.
     x = noise() / diffusion.process.scalings(torch.tensor(plan.sigmas[0])).c_in.item()
     denoise = diffusion.denoiser(condition, settings.guidance, settings.guidance_max_sigma)
     if early is not None:  # Karras et al. 2024 (arXiv:2406.02507)
         denoise = guide(denoise, early.denoiser(condition), settings.autoguidance)
-    with holding_constants():
+    if x.is_cuda and settings.compile and len(plan.sigmas) > _STEPS_WORTH_A_GRAPH:
+        denoise = Replayed(denoise, x.device)
+    with holding_constants(), autocast(x.device, precision):
         return SAMPLERS[settings.sampler](denoise, x, plan.sigmas, noise)

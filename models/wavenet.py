@@ -5,16 +5,19 @@ Activations are [B, T, channels] throughout, so every convolution is one matrix 
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
+from unhiss.constants import constant_if_room
 from unhiss.errors import InputError, suggest
 from unhiss.models.context import CONTEXT_WIDTH, Context
 from unhiss.models.sizes import check_sizes
 from unhiss.models.upsampler import MelUpsampler, upsample_mel
+from unhiss.models.wavenet_tiles import TiledLayer, doubled_signal
 
 VARIANTS = ("paper", "lmnt")
 
@@ -26,7 +29,7 @@ def _kaiming(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
 
 
 class _Layer(nn.Module):
-    """A gated, dilated convolution of three taps, giving the next state and a skip output."""
+    """A gated, dilated convolution of three taps, giving the next state and adding a skip."""
 
     def __init__(
         self, channels: int, skip_channels: int, n_mels: int, dilation: int, last: bool
@@ -40,10 +43,20 @@ class _Layer(nn.Module):
         self.widths = [0 if last else channels, skip_channels]
         self.out = _kaiming(channels, sum(self.widths))
 
-    def forward(self, state: Tensor, context: Tensor, mel: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, state: Tensor, skips: Tensor, context: Tensor, mel: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """If you change `plain`, call it alone here: `tiled` has gradients written by hand."""
+        is_tiled = state.is_cpu and state.dtype == torch.float32
+        compute = self.tiled if is_tiled and not torch.compiler.is_compiling() else self.plain
+        return compute(state, skips, self.context(context), mel)
+
+    def plain(
+        self, state: Tensor, skips: Tensor, offset: Tensor, mel: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         length = state.shape[1]
         reach = min(self.dilation, length)  # Any farther tap reads only zeros too.
-        centre = state + self.context(context)[:, None]
+        centre = state + offset[:, None]
         padded = F.pad(centre, (0, 0, reach, reach))
         taps = torch.cat([padded[:, :length], centre, padded[:, -length:]], dim=-1)
         hidden = self.dilated(taps.flatten(0, 1))
@@ -54,7 +67,20 @@ class _Layer(nn.Module):
         residual, skip = self.out(gate.sigmoid() * signal.tanh()).split(self.widths, dim=-1)
         if self.widths[0]:
             state = (state + residual) * math.sqrt(0.5)
-        return state, skip
+        return state, skips + skip
+
+    def tiled(
+        self, state: Tensor, skips: Tensor, offset: Tensor, mel: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        mel_weight = None if self.mel is None else doubled_signal(self.mel.weight)
+        if mel_weight is not None and mel is not None:
+            projection = partial(F.linear, mel, mel_weight)
+            if (held := constant_if_room((self, mel), 2 * state.nbytes, projection)) is not None:
+                mel, mel_weight = held, None
+        dilated = doubled_signal(self.dilated.weight), doubled_signal(self.dilated.bias)
+        weights = mel_weight, *dilated, self.out.weight, self.out.bias
+        centre = state + offset[:, None]
+        return TiledLayer.apply(state, skips, centre, mel, *weights, self.dilation)
 
 
 class WaveNet(nn.Module):
@@ -112,10 +138,9 @@ class WaveNet(nn.Module):
         context = self.context(time, condition.labels)
         mel = upsample_mel(self.upsampler, condition.mel, x.shape[-1])
         state = F.relu(self.embed(x.mT))
-        skips = state.new_zeros(())
+        skips = state.new_zeros(*state.shape[:2], self.mix.in_features)
         for layer in self.layers:
-            state, skip = layer(state, context, mel)
-            skips = skips + skip
+            state, skips = layer(state, skips, context, mel)
         return self.out(F.relu(self.mix(skips / math.sqrt(len(self.layers))))).mT
 
     def hidden_matrices(self) -> list[nn.Parameter]:

@@ -21,7 +21,9 @@ TINY = [
     "train.warmup_iters=2",
     "train.device=cpu",
     "train.precision=fp32",
+    "train.compile=false",
     "generate.device=cpu",
+    "generate.precision=fp32",
     "generate.steps=3",
 ]
 

@@ -60,7 +60,10 @@ class Corruptor:
         offset = np.random.default_rng([seed, 3]).random()
         quantile = np.clip((offset + np.array(batch.numbers) * _GOLDEN_RATIO) % 1, 1e-5, 1 - 1e-5)
         kept = [random.random() >= label_dropout for random in randoms]
-        draws = torch.tensor(np.stack([quantile, kept]), dtype=torch.float32).to(self._device)
+        draws = torch.tensor(np.stack([quantile, kept]), dtype=torch.float32)
+        if self._device.type == "cuda":  # A copy from pageable memory would wait for the device.
+            draws = draws.pin_memory()
+        draws = draws.to(self._device, non_blocking=self._device.type == "cuda")
         labels = None if batch.labels is None else batch.labels * draws[1, :, None]
         mel = self.mel_of(batch)
         if mel is not None and batch.erased is not None:

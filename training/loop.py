@@ -23,6 +23,7 @@ from unhiss.training.trainer import Trainer
 
 MOST_SKIPPED_IN_A_ROW = 30
 _SECONDS_BETWEEN_PAGES = 60
+_STEPS_BETWEEN_READS = 10  # Reading a loss waits for the device.
 
 
 class Loop:
@@ -57,17 +58,20 @@ class Loop:
         trainer, train, world = self._trainer, self._trainer.config.train, self._world
         origin, used, streak = monotonic() - trainer.seconds, trainer.used, 0
         with closing(trainer.steps()) as steps:
-            for values in steps:
+            for _ in steps:
                 # Every rank goes by the first one's clock, and stops if any was told to.
                 elapsed = monotonic() - origin if world.is_writer else 0.0
                 trainer.seconds, stop = world.total(elapsed, len(signals))
                 before, used = used, trainer.used
                 self._progress.advance(trainer.step, used, trainer.seconds)
-                streak = 0 if math.isfinite(values["grad_norm"]) else streak + 1
-                self._check_streak(streak)
-                self._recent += [] if streak else [values]
-
                 is_last = used >= 1 or stop > 0
+                periods = _STEPS_BETWEEN_READS, train.iters_per_logging, train.iters_per_ckpt
+                if is_last or streak or any(trainer.step % period == 0 for period in periods):
+                    for values in trainer.take_steps():
+                        streak = 0 if math.isfinite(values["grad_norm"]) else streak + 1
+                        self._recent += [] if streak else [values]
+                    self._check_streak(streak)
+
                 if is_last or trainer.step % train.iters_per_logging == 0:
                     self._log()
                 # A streak must not push good checkpoints out with ones that cannot train.

@@ -26,27 +26,28 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Updates are scaled to Adam's size (arXiv:2502.16982, Eq. 4), so both share one rate."""
 
-    def __init__(self, parameters: Iterable[nn.Parameter], lr: float, dtype: torch.dtype) -> None:
-        super().__init__(parameters, {"lr": lr})
+    def __init__(self, parameters: Iterable[nn.Parameter], dtype: torch.dtype) -> None:
+        super().__init__(parameters, {})
         self._dtype = dtype
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            by_shape = defaultdict(list)
-            for parameter in group["params"]:
-                by_shape[parameter.shape].append(parameter)
-            for parameters in by_shape.values():
-                directions = torch.stack([self._direction(parameter) for parameter in parameters])
-                updates = orthogonalise(directions.flatten(2).to(self._dtype))
-                size = 0.2 * max(updates.shape[1:]) ** 0.5
-                for parameter, update in zip(parameters, updates, strict=True):
-                    parameter.add_(update.reshape_as(parameter), alpha=-group["lr"] * size)
+    def step(self, rate: Tensor, is_finite: Tensor) -> None:  # type: ignore[override]
+        """Nothing changes unless `is_finite`. Both arguments stay on the device."""
+        by_shape = defaultdict(list)
+        for parameter in self.param_groups[0]["params"]:
+            by_shape[parameter.shape].append(parameter)
+        for shape, parameters in by_shape.items():
+            updates = orthogonalise(self._directions(parameters, is_finite).to(self._dtype))
+            updates = updates.float().contiguous().mul_(0.2 * max(shape) ** 0.5 * rate)
+            torch._foreach_sub_(parameters, updates.unbind())
 
-    def _direction(self, parameter: Tensor) -> Tensor:
-        assert parameter.grad is not None
-        state = self.state[parameter]
-        if not state:
-            state["momentum"] = torch.zeros_like(parameter)
-        state["momentum"].lerp_(parameter.grad, 1 - _MOMENTUM)
-        return parameter.grad.lerp(state["momentum"], _MOMENTUM)  # Nesterov's look-ahead.
+    def _directions(self, parameters: list[Tensor], is_finite: Tensor) -> Tensor:
+        for parameter in parameters:
+            if not self.state[parameter]:
+                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+        kept = [self.state[parameter]["momentum"] for parameter in parameters]
+        gradients = torch.stack([p.grad for p in parameters if p.grad is not None])
+        gradients = gradients.nan_to_num_(0, 0, 0).mul_(is_finite)
+        momenta = torch.stack(kept).lerp_(gradients, (1 - _MOMENTUM) * is_finite)
+        torch._foreach_copy_(kept, momenta.unbind())
+        return gradients.lerp_(momenta, _MOMENTUM * is_finite)  # Nesterov's look-ahead.

@@ -1,12 +1,12 @@
 """Turning gradients into a step, and the learning rate for it."""
 
-import math
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from unhiss.configs.schema import TrainConfig
+from unhiss.errors import InputError
 from unhiss.training.muon import Muon
 
 
@@ -39,26 +39,40 @@ class Optimization:
         betas = (0.9, 0.99 if train.optimizer == "muon" else 0.999)
         self.adam = torch.optim.Adam(rest, train.learning_rate, betas, fused=True)
         dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-        self._muon = Muon(hidden, train.learning_rate, dtype) if hidden else None
+        self._muon = Muon(hidden, dtype) if hidden else None
         self._optimizers = [self.adam, self._muon] if self._muon else [self.adam]
         self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
 
-    def step(self, rate: float) -> float:
-        """Apply and clear the gradients, and return their norm. If that is not finite, skip."""
+    def step(self, rate: Tensor) -> Tensor:
+        """Apply and zero the gradients, and return their norm. If that is not finite, skip.
+
+        The device decides, so the host need not wait for it, and a CUDA graph can hold the step.
+        """
         for optimizer in self._optimizers:
             self.scaler.unscale_(optimizer)
-        norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
-        size = float(norm)
-        if self._max_norm is not None and size > self._max_norm:
+        gradients = [p.grad for p in self._parameters if p.grad is not None]
+        norm = nn.utils.get_total_norm(gradients)
+        is_finite = norm.isfinite()
+        if self._max_norm is not None:
             nn.utils.clip_grads_with_norm_(self._parameters, self._max_norm, norm)
-        for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate
-            if math.isfinite(size):
-                optimizer.step()
-            optimizer.zero_grad()
+        self._step_adam(rate, is_finite)
+        if self._muon:
+            self._muon.step(rate, is_finite)
+        torch._foreach_zero_(gradients)
         self.scaler.update()
-        return size
+        return norm
+
+    def _step_adam(self, rate: Tensor, is_finite: Tensor) -> None:
+        (group,) = self.adam.param_groups
+        stored = {key: group[key] for key in ("lr", "capturable")}  # These suit any device.
+        group.update(lr=rate if rate.is_cuda else float(rate), capturable=rate.is_cuda)
+        if rate.is_cuda:  # GradScaler's way to make a fused optimiser skip.
+            self.adam.found_inf = (~is_finite).float()  # type: ignore[attr-defined]
+        try:
+            if rate.is_cuda or is_finite:
+                self.adam.step()
+        finally:
+            group.update(stored)
 
     def extra_state(self) -> dict[str, Any]:
         """All but Adam's state, which has its own place in a checkpoint."""
@@ -69,5 +83,12 @@ class Optimization:
         self.adam.load_state_dict(adam)
         if self._muon:
             self._muon.load_state_dict(extra["muon"])
+        for optimizer in self._optimizers:  # State is matched by position, and never checked.
+            for parameter, state in optimizer.state.items():
+                if any(x.ndim and x.shape != parameter.shape for x in state.values()):
+                    raise InputError(
+                        "The checkpoint's optimiser state does not fit this network's weights. "
+                        "Use the code that trained it, or start a new run with train.init_from."
+                    )
         if extra["scaler"]:
             self.scaler.load_state_dict(extra["scaler"])

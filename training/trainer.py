@@ -3,22 +3,27 @@
 import contextlib
 import math
 import secrets
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint as recomputed
 
+from unhiss.allocator import keep_freed_memory
 from unhiss.configs.schema import Config
 from unhiss.data.loader import Batch, in_batches, load_batches
 from unhiss.data.segments import Segments
-from unhiss.devices import autocast
+from unhiss.devices import autocast, float32_products
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.errors import InputError
 from unhiss.evaluation.keys import LOSS_BY_NOISE
-from unhiss.inference.build import build_diffusion, build_mel
+from unhiss.inference.build import AudioFormat, build_diffusion, build_mel
+from unhiss.inference.compiling import LONG_MINUTES, blocks_of, compile_if, is_long
 from unhiss.inference.mel_range import diagnose_range, measure_range
 from unhiss.inference.recordings import Splits
+from unhiss.replay import Replayed
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.run_folder import RunFolder
 from unhiss.training.averages import build_average
@@ -58,7 +63,10 @@ class Trainer:
         self._optimization = Optimization(backbone, train, device, self.precision)
         self._corrupt = Corruptor(config, representation, device)
         self._by_noise = torch.zeros(2, _NOISE_BANDS, device=device)  # Summed losses, and counts.
+        self._unread: list[tuple[Tensor, float]] = []  # Each step's loss and norm, and its rate.
         self._shared: DistributedDataParallel | None = None
+        self._add_gradients: Callable[[LossInputs], Tensor] = self._backward
+        self._apply_gradients: Callable[[Tensor], Tensor] = self._optimization.step
         self.example_mel = self._example_mel()
         self.mel_range: list[float] = []
 
@@ -126,11 +134,10 @@ class Trainer:
             },
         )
 
-    def steps(self) -> Generator[dict[str, float], None, None]:
-        """Train without end, and yield each step's loss, gradient norm and learning rate."""
+    def steps(self) -> Generator[None, None, None]:
+        """Train without end, and yield after each step. None waits for the device."""
         train, world = self.config.train, self.world
-        if world.size > 1:
-            self._shared = DistributedDataParallel(self.diffusion)
+        self._accelerate()
         workers = train.num_workers
         batches = load_batches(
             self.data.training,
@@ -141,7 +148,19 @@ class Trainer:
         )
         with contextlib.closing(batches):
             while True:
-                yield self._step(batches)
+                with float32_products(world.device, self.precision):
+                    self._step(batches)
+                yield
+
+    def take_steps(self) -> list[dict[str, float]]:
+        """The loss, gradient norm and learning rate of each step since the last call."""
+        unread, self._unread = self._unread, []
+        values = torch.stack([pair for pair, _ in unread]).tolist()
+        self.skipped += sum(not math.isfinite(norm) for _, norm in values)
+        return [
+            {"loss": loss, "grad_norm": norm, "learning_rate": rate}
+            for (loss, norm), (_, rate) in zip(values, unread, strict=True)
+        ]
 
     def take_losses_by_noise(self) -> dict[str, float]:
         """The mean loss in each quarter of the training noise levels, since the last call."""
@@ -167,30 +186,52 @@ class Trainer:
         for batch in load_batches(segments, plan, len(self.labels), self.world.device):
             yield self._corrupt(batch, seed=0)
 
-    def _step(self, batches: Iterator[Batch]) -> dict[str, float]:
-        train = self.config.train
-        passes = range(train.accumulate, 0, -1)
-        loss = sum(self._backward(next(batches), is_last=left == 1) for left in passes)
+    def _accelerate(self) -> None:
+        train, world, backbone = self.config.train, self.world, self.diffusion.backbone
+        if world.device.type == "cpu":
+            keep_freed_memory()
+        if compile_if(train.compile, self._has_long_budget(), backbone, self.precision):
+            world.say("Compiling the network, which takes a minute or so.")
+        for block in blocks_of(backbone) if train.activation_checkpointing else ():
+            block.forward = partial(
+                recomputed, block.forward, use_reentrant=False, preserve_rng_state=False
+            )
+        if world.size > 1:
+            self._shared = DistributedDataParallel(self.diffusion)
+        elif world.device.type == "cuda" and train.compile:
+            self._add_gradients = Replayed(self._backward, world.device)
+            self._apply_gradients = Replayed(self._optimization.step, world.device)
+
+    def _has_long_budget(self) -> bool:
+        train, length = self.config.train, AudioFormat.of(self.config.dataset).segment_length
+        examples = (train.n_iters or math.inf) * train.accumulate * train.batch_size_per_gpu
+        frames = 3 * examples * self.diffusion.representation.shape(length)[1]  # With gradients.
+        is_long_in_steps = is_long(self.diffusion.backbone, frames, self.world.device)
+        return is_long_in_steps and (train.max_minutes or math.inf) >= LONG_MINUTES
+
+    def _step(self, batches: Iterator[Batch]) -> None:
+        train, device = self.config.train, self.world.device
+        losses = []
+        for left in range(train.accumulate, 0, -1):
+            inputs = self._corrupt(next(batches), train.seed, train.label_dropout)
+            with self._shared.no_sync() if self._shared and left > 1 else contextlib.nullcontext():
+                losses.append(self._add_gradients(inputs))
         rate = learning_rate(train, self.step, self.used)
-        norm = self._optimization.step(rate)
+        norm = self._apply_gradients(torch.full((), rate, device=device))
         self.average.update()
         self.step += 1
         self.examples += train.accumulate * train.batch_size_per_gpu * self.world.size
-        self.skipped += not math.isfinite(norm)
+        self._unread.append((torch.stack([sum(losses[1:], losses[0]), norm]), rate))
         if not self.early_weights and self.used >= _EARLY_SHARE:
             weights = self.averaged.backbone.state_dict()
             self.early_weights = {name: x.to("cpu", copy=True) for name, x in weights.items()}
-        return {"loss": float(loss), "grad_norm": norm, "learning_rate": rate}
 
-    def _backward(self, batch: Batch, is_last: bool) -> Tensor:
-        train = self.config.train
-        inputs = self._corrupt(batch, train.seed, train.label_dropout)
-        with self._shared.no_sync() if self._shared and not is_last else contextlib.nullcontext():
-            with autocast(self.world.device, self.precision):
-                losses = (self._shared or self.diffusion)(*inputs)
-                loss = losses.mean() / train.accumulate
-            # A loss that is not finite spoils the gradients too, so that every rank skips.
-            self._optimization.scaler.scale(loss * (1 + 0 * loss.detach())).backward()
+    def _backward(self, inputs: LossInputs) -> Tensor:
+        with autocast(self.world.device, self.precision):
+            losses = (self._shared or self.diffusion)(*inputs)
+            loss = losses.mean() / self.config.train.accumulate
+        # A loss that is not finite spoils the gradients too, so that every rank skips.
+        self._optimization.scaler.scale(loss * (1 + 0 * loss.detach())).backward()
         counted = torch.stack([losses.detach().float(), torch.ones_like(losses).float()])
         bands = (inputs.quantile * _NOISE_BANDS).long()
         self._by_noise.index_add_(1, bands, torch.where(losses.isfinite(), counted, 0))

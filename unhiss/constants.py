@@ -1,4 +1,4 @@
-"""What a network works out from its weights alone, kept for the steps of one sampling call."""
+"""What a network works out from its weights and its mel, kept for one sampling call."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from contextvars import ContextVar
 
 from torch import Tensor
 
+_ROOM = 2**30  # Bytes, for constants that are merely worth having.
 _held: ContextVar[dict[Hashable, Tensor] | None] = ContextVar("held", default=None)
 
 
@@ -25,3 +26,11 @@ def constant(key: Hashable, make: Callable[[], Tensor]) -> Tensor:
     if key not in held:
         held[key] = make()
     return held[key]
+
+
+def constant_if_room(key: Hashable, size: int, make: Callable[[], Tensor]) -> Tensor | None:
+    """None outside `holding_constants`, and where `size` more bytes would be too many."""
+    if (held := _held.get()) is None:
+        return None
+    has_room = key in held or size + sum(value.nbytes for value in held.values()) <= _ROOM
+    return constant(key, make) if has_room else None

@@ -7,7 +7,7 @@ import torch
 
 from unhiss.errors import InputError
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -23,12 +23,14 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
-def choose_precision(name: str, device: torch.device) -> str:
+def choose_precision(name: str, device: torch.device, without_bf16: str = "fp16") -> str:
     """Resolve `auto`. Emulated bf16 is slower than fp32, so only native support counts."""
+    if name == "tf32" and device.type != "cuda":
+        raise InputError(f"tf32 needs CUDA, and the device is {device.type}. Set auto or fp32.")
     if name != "auto":
         return name
     if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else without_bf16
     has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     return "bf16" if device.type == "cpu" and has_bf16() else "fp32"
 
@@ -52,6 +54,20 @@ def explain_out_of_memory(work: str, remedy: str) -> Iterator[None]:
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
-    if precision == "fp32":
+    if precision not in _HALVES:
         return torch.autocast(device.type, enabled=False)
-    return torch.autocast(device.type, _DTYPES[precision])
+    return torch.autocast(device.type, _HALVES[precision])
+
+
+@contextmanager
+def float32_products(device: torch.device, precision: str) -> Iterator[None]:
+    """On CUDA, whether products of float32 use TF32. Unlike autocast, it covers gradients too."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn) if device.type == "cuda" else ()
+    before = [backend.allow_tf32 for backend in backends]
+    try:
+        for backend in backends:
+            backend.allow_tf32 = precision == "tf32"
+        yield
+    finally:
+        for backend, was_allowed in zip(backends, before, strict=True):
+            backend.allow_tf32 = was_allowed

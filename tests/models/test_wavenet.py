@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
+from unhiss.constants import _held, holding_constants
 from unhiss.errors import InputError
 from unhiss.models.upsampler import MelUpsampler
-from unhiss.models.wavenet import WaveNet
+from unhiss.models.wavenet import WaveNet, _Layer
 from unhiss.storage.diffwave import convert_diffwave, is_diffwave
 
 # The diffwave package calls parts of torch that are deprecated.
@@ -50,6 +51,44 @@ def test_any_length_works_and_trains_every_parameter(length: int, variant: str) 
     output.square().sum().backward()
     for name, parameter in network.named_parameters():
         assert parameter.grad is not None and parameter.grad.any(), name
+
+
+@pytest.mark.parametrize(("length", "n_mels"), [(1, 5), (3, 0), (23, 5), (40, 0)])
+def test_the_tiled_layer_gives_the_plain_ones_values_and_gradients(monkeypatch, length, n_mels):
+    monkeypatch.setattr("unhiss.models.wavenet_tiles._ROWS", 3)  # Fewer than a tap reaches.
+    network = tiny(features=2, n_labels=3, n_mels=n_mels)
+    x, weights = torch.randn(2, 2, 2, length)
+    condition = Condition(torch.rand(2, 3), torch.randn(2, 5, 7) if n_mels else None)
+
+    def results():
+        output = network(x.requires_grad_(), TIME, condition)
+        return output, torch.autograd.grad((output * weights).sum(), [x, *network.parameters()])
+
+    tiled = results()
+    with torch.no_grad(), holding_constants():
+        held = [network(x, TIME, condition) for _ in range(2)]
+    monkeypatch.setattr(_Layer, "tiled", _Layer.plain)
+    plain = results()
+    torch.testing.assert_close([tiled, held], [plain, [plain[0]] * 2], atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("room", "projections"), [(2**30, 4), (7000, 2), (0, 0)])
+@torch.no_grad()
+def test_a_mel_is_stretched_once_and_projected_once_as_far_as_there_is_room(
+    monkeypatch, room, projections
+):
+    monkeypatch.setattr("unhiss.constants._ROOM", room)
+    network, x, condition = (
+        tiny(n_mels=5),
+        torch.randn(2, 1, 20),
+        Condition(mel=torch.rand(2, 5, 4)),
+    )
+    expected, stretched = network(x, TIME, condition), []
+    network.upsampler.register_forward_hook(lambda *_: stretched.append(1))
+    with holding_constants():
+        for _ in range(3):
+            torch.testing.assert_close(network(x, TIME, condition), expected)
+        assert (len(stretched), len(_held.get())) == (1, 1 + projections)
 
 
 def test_the_output_starts_at_zero() -> None:

@@ -25,9 +25,13 @@ def test_muon_agrees_with_pytorchs_to_bf16_rounding():
     gradients = torch.randn(5, 24, 40, generator=torch.Generator().manual_seed(0))
     ours, theirs = (torch.nn.Parameter(torch.zeros(24, 40)) for _ in range(2))
     reference = torch.optim.Muon([theirs], 0.01, 0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-    for weight, optimizer in (ours, Muon([ours], 0.01, torch.float32)), (theirs, reference):
-        for weight.grad in gradients.clone():
-            optimizer.step()
+    muon = Muon([ours], torch.float32)
+    for gradient in gradients:
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        muon.step(torch.tensor(0.01), torch.tensor(True))
+        reference.step()
+        ours.grad[0, 0] = torch.nan
+        muon.step(torch.tensor(0.01), torch.tensor(False))  # Leaves no trace.
     assert (ours - theirs).norm() < 0.02 * theirs.norm()
 
 

@@ -1,0 +1,61 @@
+"""`torch.compile`, for jobs that are long enough to repay it."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+from unhiss.models.s4d import S4D
+from unhiss.models.wavenet import WaveNet
+
+LONG_MINUTES = 20
+# Weights times the frames that pass through them, in about that time.
+_LONG_WORK = {"cuda": 3e16, "cpu": 5e13}
+
+
+def blocks_of(network: nn.Module) -> Iterator[nn.Module]:
+    """The repeated parts: whatever stands in a ModuleList."""
+    for module in network.modules():
+        if isinstance(module, nn.ModuleList):
+            yield from module
+
+
+def is_long(network: nn.Module, frames: float, device: torch.device) -> bool:
+    """Whether `frames` in all take long. It uses no clock, so a resumed run decides alike."""
+    weights = sum(parameter.numel() for parameter in network.parameters())
+    return weights * frames >= _LONG_WORK.get(device.type, torch.inf)
+
+
+def compile_if(setting: bool | str, is_long: bool, network: nn.Module, precision: str) -> bool:
+    """Compile each block in place, if `setting` (true, false or auto) asks for it and it can be."""
+    device = next(network.parameters()).device
+    if setting == "auto":
+        is_tiled = isinstance(network, WaveNet) and device.type == "cpu" and precision == "fp32"
+        setting = is_long and device.type != "mps" and not is_tiled
+    if not setting or not _can_compile(device):
+        return False
+    torch._dynamo.config.cache_size_limit = 64  # Each dilation and each width is a variant.
+    for module in network.modules():
+        if isinstance(module, S4D):  # The compiler does nothing for FFTs or complex numbers.
+            module.forward = torch.compiler.disable(module.forward)  # type: ignore[method-assign]
+    for block in blocks_of(network):
+        block.forward = torch.compile(block.forward)
+    return True
+
+
+@functools.cache
+def _can_compile(device: torch.device) -> bool:
+    """A trial costs little, as most of its time is set-up that the real thing then skips."""
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
+    except Exception as error:  # A missing compiler, header or Triton each fail differently.
+        reason = str(error).strip().splitlines()[0]
+        warnings.warn(
+            f"torch.compile does not work here, so this goes on without it. It needs a C++ "
+            f"compiler, and Triton on CUDA. ({reason})",
+            stacklevel=1,
+        )
+        return False
+    return True
