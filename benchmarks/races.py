@@ -107,7 +107,7 @@ def model_for(overrides: str) -> unhiss.Model:
 
 def sampling(overrides: str, count: int = 1, frames: int = 0, steps: int | None = None) -> Work:
     model = model_for(overrides)
-    mel = model._example_mel.tile(frames)[:, :frames] if frames else None
+    mel = model._checkpoint.example_mel.tile(frames)[:, :frames] if frames else None
     work = partial(model.generate, count, mel=mel, steps=steps)
     work.warm_up = partial(work, steps=2)
     return work

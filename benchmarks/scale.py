@@ -3,6 +3,7 @@
 python benchmarks/scale.py files             train one step on 10,000 and 100,000 files
 python benchmarks/scale.py hours             the same on one recording of 18 minutes and 3 hours
 python benchmarks/scale.py vocode --run RUN  render mels of 3 and 30 minutes
+python benchmarks/scale.py long --run RUN    generate 30 seconds and 5 minutes
 """
 
 import argparse
@@ -74,19 +75,26 @@ def one_mel(folder: Path, minutes: int, run: Path) -> float:
     return measure(f"A mel of {minutes} min", folder, *command)
 
 
+def one_sound(folder: Path, seconds: int, run: Path) -> float:
+    settings = f"generate.seconds={seconds}", f"generate.output_dir={folder}"
+    command = _REPO / "generate.py", f"generate.checkpoint={run}", *settings
+    return measure(f"A sound of {seconds} s", folder, *command)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("trial", choices=["files", "hours", "vocode"])
-    parser.add_argument("--run", type=Path, help="a vocoder's run folder")
+    parser.add_argument("trial", choices=["files", "hours", "vocode", "long"])
+    parser.add_argument("--run", type=Path, help="a run folder")
     arguments = parser.parse_args()
-    if arguments.trial == "vocode" and arguments.run is None:
-        parser.error("vocode needs --run")
+    if arguments.trial in ("vocode", "long") and arguments.run is None:
+        parser.error(f"{arguments.trial} needs --run")
     trials = {
         "files": lambda folder, times: many_files(folder, 10_000 * times),
         "hours": lambda folder, times: one_recording(folder, 18 * times),
         "vocode": lambda folder, times: one_mel(folder, 3 * times, arguments.run),
+        "long": lambda folder, times: one_sound(folder, 30 * times, arguments.run),
     }
     print("| Input | Time | Peak memory |\n|---|---|---|")
     seconds = []

@@ -29,7 +29,7 @@ class Job:
     def names_a_run(self) -> bool:
         return self.config.generate.checkpoint is not None or "experiment" in self.overrides
 
-    def refuse(self, start: str, owner: str) -> None:
+    def refuse(self, start: str | tuple[str, ...], owner: str) -> None:
         """Typed keys that begin with `start` would be ignored here, as they are `owner`'s."""
         for name in self.overrides:
             if name.startswith(start):
@@ -84,7 +84,8 @@ def _parse_override(argument: str, multirun: bool) -> tuple[str, list[Any]]:
         raise InputError(f"There is no group {name}. {suggest(name, GROUPS)}")
     declared = find_key(name, KEYS)
     if declared.is_text:
-        values = [_text_value(declared, part) for part in _split_text(text, multirun)]
+        parts = _split_text(text, multirun and name != "generate.inpaint")  # Its commas join spans.
+        values = [_text_value(declared, part) for part in parts]
     else:
         values = _hydra_values(name, text, multirun)
     return name, [declared.check(value) for value in values]
@@ -101,7 +102,7 @@ def _split_text(text: str, multirun: bool) -> list[str]:
 def _text_value(declared: Key, text: str) -> str | None:
     """Text is taken as typed: Hydra's grammar would refuse `a&b`, and read `007` as 7."""
     is_null = text == "null" and type(None) in declared.kinds and not Path(text).exists()
-    return None if is_null and declared.name != "generate.label" else text
+    return None if is_null and not declared.name.endswith("label") else text
 
 
 def _hydra_values(name: str, text: str, multirun: bool) -> list[Any]:

@@ -14,7 +14,20 @@ _FORMAT = (
 )
 _MEL = ("n_mels", "mel_fmin", "mel_fmax", "mel_style")
 
-SAMPLING_KEYS = {"diffusion.beta", "diffusion.sigma_min", "diffusion.sigma_max"}
+SAMPLING_KEYS = {"diffusion.beta", *(f"diffusion.sigma_{x}" for x in ("min", "max", "few"))}
+STEP_KEYS = {"generate.steps", "diffusion.beta"}
+KEPT_FROM_TRAINING = {
+    "generate.guidance",
+    "generate.guidance_max_sigma",
+    "generate.autoguidance",
+    "generate.sampler",
+    *STEP_KEYS,
+    *SAMPLING_KEYS,
+}
+SHAPING_KEYS = tuple(
+    f"generate.{name}"
+    for name in ("strength", "inpaint", "seconds", "loop", "morph_seed", "morph_label")
+)
 _FORMAT_KEYS = tuple(f"dataset.{name}" for name in _FORMAT)
 CHOSEN_FROM_DATA = (*_FORMAT_KEYS, "diffusion.noise_mean", "diffusion.sigma_max")
 NETWORK_KEYS = (

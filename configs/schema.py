@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unhiss.configs.keys import find_key, key, keys_of
+from unhiss.configs.spans import parse_spans
 from unhiss.errors import InputError, suggest
 from unhiss.paths import user_path
 
@@ -178,6 +179,13 @@ class DiffusionConfig:
         None, "Where sampling starts. Null: by a segment's size.", 1e-3, 100_000, only=_CONTINUOUS
     )
     sigma_min: float = key(0.05, "Sampling's last level above zero.", 1e-5, 100, only=_CONTINUOUS)
+    sigma_few: float | None = key(
+        None,
+        "In n steps, the last level is at least this over n squared. Null: always `sigma_min`.",
+        1e-5,
+        100_000,
+        only=_CONTINUOUS,
+    )
 
 
 @dataclass
@@ -196,7 +204,7 @@ class TrainConfig:
         choices=("max",),
     )
     init_from: str | None = key(
-        None, "A run or checkpoint whose network and weights to start from."
+        None, "A run, checkpoint or export whose network and weights to start from."
     )
     iters_per_ckpt: int = key(
         1000, "Steps between checkpoints, each with validation and previews.", 1, 10**10
@@ -269,7 +277,7 @@ class TrainConfig:
 @dataclass
 class GenerateConfig:
     checkpoint: str | None = key(
-        None, "A run folder or checkpoint file. Null: the run that the other keys name."
+        None, "A run, checkpoint, export or Hugging Face repository. Null: the other keys' run."
     )
     ckpt_iter: int | str = key(
         "max", "The checkpoint: `max`, `best` or a step.", 0, 10**10, choices=("max", "best")
@@ -288,7 +296,28 @@ class GenerateConfig:
     )
     use_sweep: bool = key(True, "Take the settings that are not typed from this step's sweep.")
     input: str | None = key(
-        None, "What a vocoder renders: a mel (`.npy`, `.pt`), a recording, or a folder of them."
+        None, "A recording to change, a vocoder's mel (`.npy`, `.pt`), or a folder of them."
+    )
+    strength: float | None = key(
+        None, "How far to vary the input. Null: 0.5, if nothing else is asked of it.", 0, 1
+    )
+    inpaint: str | None = key(None, "Spans of the input to replace, in seconds: `0.5-0.6,2-2.25`.")
+    seconds: float | None = key(
+        None,
+        "The length. An input is continued to it. Null: the input's, or a segment.",
+        0.01,
+        86_400,
+    )
+    loop: bool = key(False, "Make the end lead into the start.")
+    morph_seed: int | None = key(None, "Make a series from `seed` to this one.", 0, _LARGEST_SEED)
+    morph_label: str | None = key(None, "Make a series from `label` to this one.")
+    format: str = key(
+        "auto",
+        "The files. `auto`: `wav16`, or the WAV that an input's kept samples need.",
+        choices=("auto", "wav16", "wav24", "float", "flac16", "flac24"),
+    )
+    export: str | None = key(
+        None, "Write the model to this `.safetensors` file, with these settings, and no audio."
     )
     mel_style: str | None = key(
         None, "The convention of the mel files. Null: the model's own.", choices=_MEL_STYLES
@@ -302,11 +331,17 @@ class GenerateConfig:
     mel_path: str | None = key(None, "A folder of mels. Without `mel_name`, all are rendered.")
     output_dir: str | None = key(None, "Where audio goes. Null: `waveforms/<step>` in the run.")
     n_samples: int | None = key(
-        None, "Sounds in all; 0 turns previews off. Null: 8, or one a label, up to 32.", 0, 10**7
+        None,
+        "Sounds in all, or of each input; 0 turns previews off. Null: 1 with `input` or `seconds`, "
+        "else 8, or one a label up to 32.",
+        0,
+        10**7,
     )
     batch_size: int = key(16, "Sounds computed at once. It does not change them.", 1, 2**16)
     seed: int = key(0, "Decides the sounds.", 0, _LARGEST_SEED)
-    label: str | None = key(None, "The label to generate. Null: each in turn.")
+    label: str | None = key(
+        None, "The label to generate. Null: each in turn, or none for an input."
+    )
     guidance: float = key(2.0, "How hard to push towards the label; 1 is no guidance.", 0, 100)
     guidance_max_sigma: float | None = key(
         None, "Guide only at noise levels up to this. Null: at all of them.", 1e-3, 10**12
@@ -438,6 +473,8 @@ class Config:
                 "train.sigma_rels needs widths that all differ: one for train.ema=karras, "
                 "and two or more for posthoc."
             )
+        if self.generate.inpaint is not None:
+            parse_spans(self.generate.inpaint)
         if diffusion.sigma_min >= (diffusion.sigma_max or math.inf):
             raise InputError("diffusion.sigma_min must be below diffusion.sigma_max.")
         if (diffusion.schedule == "explicit") != bool(diffusion.train_betas):

@@ -17,18 +17,23 @@ class ContinuousProcess(Process):
         noise_std: float = 1.2,
         sigma_min: float = 0.03,
         sigma_max: float = 60.0,
+        sigma_few: float | None = None,
     ) -> None:
         super().__init__()
         self.noise_mean, self.noise_std = noise_mean, noise_std
-        self.sigma_min, self.sigma_max = sigma_min, sigma_max
+        self.sigma_min, self.sigma_max, self.sigma_few = sigma_min, sigma_max, sigma_few
 
     def training_sigmas(self, quantile: Tensor) -> Tensor:
         normal = math.sqrt(2) * torch.erfinv(2 * quantile - 1)
         return (self.noise_mean + self.noise_std * normal).exp()
 
     def levels(self, steps: int) -> Tensor:
-        ends = math.log(self.sigma_max), math.log(self.sigma_min)
+        ends = math.log(self.sigma_max), math.log(self._lowest(steps))
         return torch.linspace(*ends, steps, dtype=torch.float64).exp()
+
+    def _lowest(self, steps: int) -> float:
+        """A step at very low noise changes little, so a few steps are better spent higher up."""
+        return max(self.sigma_min, min(self.sigma_few or 0, self.sigma_max) / steps**2)
 
 
 class EDM(ContinuousProcess):
@@ -43,7 +48,7 @@ class EDM(ContinuousProcess):
 
     def levels(self, steps: int) -> Tensor:
         rho = 7  # Eq. 5
-        ends = self.sigma_max ** (1 / rho), self.sigma_min ** (1 / rho)
+        ends = self.sigma_max ** (1 / rho), self._lowest(steps) ** (1 / rho)
         return torch.linspace(*ends, steps, dtype=torch.float64) ** rho
 
 

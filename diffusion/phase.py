@@ -13,6 +13,7 @@ from unhiss.mel import LogMel
 from unhiss.stft import Stft
 
 _MOMENTUM = 0.99
+_PULL = 0.05  # Towards a first guess, from which momentum alone would let the phase drift.
 # Each stage is (d, iterations), and works on the lowest 1 / d of the bins at 1 / d of the cost.
 Stages = Sequence[tuple[int, int]]
 WHOLE_BAND: Stages = ((1, 64),)
@@ -47,10 +48,11 @@ def retrieve_phase(
     """
     turns = torch.rand(magnitudes.shape[-2:], generator=torch.Generator().manual_seed(0)).T
     phase = torch.polar(torch.ones_like(turns), 2 * torch.pi * turns).to(magnitudes.device)
-    if given and given.is_first_guess:
-        phase = (stft(given.audio).mT + 1e-7 * phase).sgn()
-    elif tie is not None:
+    if tie is not None:
         phase = phase * _stereo_turns(magnitudes).mT
+    guess = stft(given.audio).mT if given and given.is_first_guess else None
+    if guess is not None:
+        phase = (guess + 1e-7 * phase).sgn()
     wanted = magnitudes.mT.contiguous()
     whole, stages = wanted * phase, _possible(stages, stft)
     done, total = 0, sum(iterations for _, iterations in stages)
@@ -60,6 +62,8 @@ def retrieve_phase(
         for _ in range(iterations):
             consistent = torch.view_as_real(frames.analyse(frames.overlap(spectrum)))
             ahead = consistent if previous is None else previous.lerp_(consistent, 1 + _MOMENTUM)
+            if guess is not None:
+                ahead = ahead.add(torch.view_as_real(guess[..., : frames.bins]), alpha=_PULL)
             real, imaginary = ahead.unbind(-1)
             size = (real * real).addcmul_(imaginary, imaginary).clamp_(min=1e-24).sqrt_()
             target = steer(size, done / total) if steer else wanted[..., : frames.bins]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from unhiss.configs.command_line import Job, parse_jobs
+from unhiss.configs.identity import SHAPING_KEYS
 from unhiss.errors import InputError, exit_on_user_error
 
 _GRID_KEYS = "sigma_rels", "guidances", "autoguidances", "steps"
@@ -25,8 +26,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _check(job: Job) -> None:
     asked = job.config.evaluate
-    for leaf in "input", "label", "mel_":
+    for leaf in "input", "label", "mel_", "format", "export":
         job.refuse(f"generate.{leaf}", "generate.py")
+    job.refuse(SHAPING_KEYS, "generate.py")
     if asked.task == "sweep":
         job.refuse("generate.ckpt_smooth", "generating and scoring")
         job.refuse("generate.output_dir", "generating and scoring")

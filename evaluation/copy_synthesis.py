@@ -37,7 +37,8 @@ def recordings(audio: RealAudio, most: int, filter_length: int) -> list[Tensor]:
 
 def resynthesise(model: Model, clip: Tensor) -> Tensor:
     mel = build_mel(model._config.dataset)(clip[None, None])[0]
-    return torch.cat(list(model._stream(MelInput(mel, len(clip)), 0)), dim=-1).mean(0)
+    take = next(model._stream(model._plan(model._config, MelInput(mel, len(clip)))))
+    return torch.cat(list(take.stretches), dim=-1).mean(0)
 
 
 def pseudo_inverse(log_mel: LogMel) -> Callable[[Tensor], Tensor]:

@@ -24,7 +24,7 @@ from unhiss.evaluation.sweep import generate_like, sweep
 from unhiss.evaluation.wandb_run import WandbRun
 from unhiss.inference.model import Model
 from unhiss.inference.opening import Opened, open_job
-from unhiss.inference.sampling import Plan
+from unhiss.inference.plan import Plan
 from unhiss.paths import user_path
 from unhiss.storage.history import History
 from unhiss.storage.results import write_result

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from unhiss.configs.identity import KEPT_FROM_TRAINING
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError
 from unhiss.evaluation.centring import Centred
@@ -22,7 +23,7 @@ from unhiss.evaluation.report import Report
 from unhiss.evaluation.scoring import FEWEST_TO_TRUST, kad_by_label
 from unhiss.inference.build import build_process
 from unhiss.inference.model import Model
-from unhiss.inference.opening import KEPT_FROM_TRAINING, Opened
+from unhiss.inference.opening import Opened
 from unhiss.inference.sampling import Sample
 
 LAST_WEIGHTS = 0.0  # As a `sigma_rel`.

@@ -1,6 +1,7 @@
 """The Python API: load a model, then generate."""
 
 import copy
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 
@@ -10,25 +11,31 @@ from torch import Tensor
 
 from unhiss.allocator import keep_freed_memory
 from unhiss.configs.schema import Config
+from unhiss.configs.spans import spell_spans
 from unhiss.data.mel_files import as_mels
 from unhiss.devices import choose_device
 from unhiss.errors import InputError
 from unhiss.inference.build import AudioFormat, build_diffusion
 from unhiss.inference.mels import MelReader
 from unhiss.inference.pieces import MelInput
-from unhiss.inference.sampling import Plan, Sample, sample, stream
+from unhiss.inference.plan import Plan
+from unhiss.inference.sampling import Sample, Streamed, sample, stream
+from unhiss.inference.sources import Source
 from unhiss.inference.weights import choose_weights, swept_settings
 from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint, Weights
+from unhiss.storage.export import write_export
 from unhiss.storage.run_folder import open_checkpoint
 
 
 class Model:
-    """A trained model, from `unhiss.load`. It has `sampling_rate`, `labels` and `generate`."""
+    """A trained model, from `unhiss.load`. It has `sampling_rate` and `labels`."""
 
     def __init__(self, checkpoint: Checkpoint, weights: Weights, device: torch.device) -> None:
-        self._config, self._example_mel = checkpoint.config, checkpoint.example_mel
-        self._early_weights, self._mel_range = checkpoint.early_state_dict, checkpoint.mel_range
+        self._config, self._early_weights = checkpoint.config, checkpoint.early_state_dict
+        self._checkpoint = dataclasses.replace(
+            checkpoint, model_state_dict={}, ema_state_dict={}, optimizer_state_dict={}, training={}
+        )
         self.labels = tuple(checkpoint.labels)
         self.sampling_rate = AudioFormat.of(self._config.dataset).sampling_rate
         with torch.random.fork_rng(devices=[]):  # Initial weights are about to be replaced.
@@ -51,6 +58,14 @@ class Model:
         n_samples: int = 1,
         *,
         label: str | int | None = None,
+        input: Tensor | np.ndarray | None = None,
+        input_rate: int | None = None,
+        strength: float | None = None,
+        inpaint: Sequence[tuple[float, float]] | None = None,
+        seconds: float | None = None,
+        loop: bool = False,
+        morph_seed: int | None = None,
+        morph_label: str | int | None = None,
         mel: Tensor | np.ndarray | None = None,
         mel_style: str | None = None,
         mel_axes: str = "auto",
@@ -64,12 +79,25 @@ class Model:
         """Float32 audio [n_samples, channels, samples] on the CPU.
 
         The arguments are the `generate.` keys of the same names, and None is the run's own
-        setting. `mel` is one mel or a batch, for a vocoder, and each gives `n_samples` rows.
+        setting. `input` is [channels, samples] at `input_rate`, or else at the model's rate, and
+        the result has its rate and channels.
+        `mel` is one mel or a batch, for a vocoder, and each gives `n_samples` rows.
         """
         config = copy.deepcopy(self._config)
-        label = None if label is None else str(label)
-        given = {"n_samples": n_samples, "label": label, "seed": seed}
-        for name, value in (given | {"mel_style": mel_style, "mel_axes": mel_axes}).items():
+        given = {
+            "n_samples": n_samples,
+            "label": None if label is None else str(label),
+            "seed": seed,
+            "strength": strength,
+            "inpaint": None if inpaint is None else spell_spans(inpaint),
+            "seconds": seconds,
+            "loop": loop,
+            "morph_seed": morph_seed,
+            "morph_label": None if morph_label is None else str(morph_label),
+            "mel_style": mel_style,
+            "mel_axes": mel_axes,
+        }
+        for name, value in given.items():
             config.set(f"generate.{name}", value)
         optional = {
             "guidance": guidance,
@@ -87,26 +115,37 @@ class Model:
             raise InputError("n_samples=0 asks for nothing. Ask for one or more.")
         mels: Sequence[MelInput | None] = [None]
         if mel is not None:
-            reader = MelReader(config, self._mel_range, "mel")
+            reader = MelReader(config, self._checkpoint.mel_range, "mel")
             mels = reader.from_values(as_mels(mel, config.dataset.n_mels, "mel", mel_axes), "mel")
-        plans = [self._plan(config, one) for one in mels]
+        if input is None and input_rate is not None:
+            raise InputError("input_rate is the rate of `input`. Pass that too, or drop it.")
+        rate = self.sampling_rate if input_rate is None else input_rate
+        source = None if input is None else Source.of(input, rate)
+        plans = [self._plan(config, one, source) for one in mels]
         return torch.stack([result.audio for plan in plans for result in self._sample(plan)])
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write these weights and their sampling settings to a `.safetensors` file."""
+        weights = self._diffusion.backbone.state_dict()
+        write_export(
+            user_path(path), dataclasses.replace(self._checkpoint, model_state_dict=weights)
+        )
 
     def _sample(self, plan: Plan, devices: Sequence[torch.device] = ()) -> Iterator[Sample]:
         return sample(self._diffusion, self._early_weights, plan, devices)
 
-    def _stream(self, mel: MelInput, number: int) -> Iterator[Tensor]:
-        return stream(self._diffusion, self._early_weights, self._plan(self._config, mel), number)
+    def _stream(self, plan: Plan) -> Iterator[Streamed]:
+        return stream(self._diffusion, self._early_weights, plan)
 
-    def _plan(self, config: Config, mel: MelInput | None) -> Plan:
-        if mel is None and self._example_mel is not None:
-            mel = MelInput.whole(self._example_mel, AudioFormat.of(config.dataset))
+    def _plan(self, config: Config, mel: MelInput | None, source: Source | None = None) -> Plan:
+        if mel is None and (example := self._checkpoint.example_mel) is not None:
+            mel = MelInput.whole(example, AudioFormat.of(config.dataset))
         if mel is None and not config.model.unconditional:
             raise InputError(
                 "This model turns mels into audio, and was given none. Set generate.input to a "
                 "mel, a recording or a folder, or pass `mel` from Python."
             )
-        return Plan(config, self.labels, self._diffusion.process, mel)
+        return Plan(config, self.labels, self._diffusion.process, mel, source)
 
 
 def load(
@@ -118,7 +157,7 @@ def load(
     device: str | torch.device = "auto",
     precision: str = "auto",
 ) -> Model:
-    """Open a run folder or a checkpoint file, with its average or what a sweep chose for it."""
+    """Open a run, a checkpoint, an export or a Hugging Face repository that holds one."""
     given = {"ckpt_iter": ckpt_iter, "sigma_rel": sigma_rel, "use_sweep": use_sweep}
     request = Config.from_dict({"generate": given}).generate
     checkpoint, _, run = open_checkpoint(user_path(path), ckpt_iter, "ckpt_iter")
@@ -128,5 +167,6 @@ def load(
         if sigma_rel is None:
             request.sigma_rel = checkpoint.config.generate.sigma_rel
     checkpoint.config.set("generate.precision", precision)
+    checkpoint.config.generate.n_samples = None  # The run's was about its previews.
     weights, _ = choose_weights(checkpoint, run, request)
     return Model(checkpoint, weights, choose_device(device))

@@ -7,7 +7,13 @@ from pathlib import Path
 
 from unhiss.configs.command_line import Job
 from unhiss.configs.compose import check_source, check_used
-from unhiss.configs.identity import SAMPLING_KEYS, differences, keys_named
+from unhiss.configs.identity import (
+    KEPT_FROM_TRAINING,
+    SAMPLING_KEYS,
+    STEP_KEYS,
+    differences,
+    keys_named,
+)
 from unhiss.configs.schema import Config
 from unhiss.devices import choose_device
 from unhiss.errors import InputError, abridge
@@ -19,16 +25,7 @@ from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder, open_checkpoint
 from unhiss.storage.starting_point import adopt_starting_point
 
-_STEP_KEYS = {"generate.steps", "diffusion.beta"}
 _AVERAGE_KEYS = {"generate.sigma_rel", "generate.ckpt_smooth"}
-KEPT_FROM_TRAINING = {
-    "generate.guidance",
-    "generate.guidance_max_sigma",
-    "generate.autoguidance",
-    "generate.sampler",
-    *_STEP_KEYS,
-    *SAMPLING_KEYS,
-}
 
 
 @dataclass
@@ -69,7 +66,7 @@ def open_job(job: Job) -> Opened:
     checkpoint, file, run = open_checkpoint(source, asked.ckpt_iter, "generate.ckpt_iter")
     checkpoint.config = _settle(job, checkpoint, file)
     typed = set(job.overrides)
-    for keys in _STEP_KEYS, _AVERAGE_KEYS:  # Either key of a pair replaces both.
+    for keys in STEP_KEYS, _AVERAGE_KEYS:  # Either key of a pair replaces both.
         typed |= keys if typed & keys else set()
     if run and asked.use_sweep:
         _apply_sweep(checkpoint, run, typed)
@@ -125,8 +122,8 @@ def _settle(job: Job, checkpoint: Checkpoint, file: Path) -> Config:
         print("generate.guidance has no effect: this model has no labels to guide towards.")
     config = copy.deepcopy(stored)
     config.generate, config.evaluate = copy.deepcopy((job.config.generate, job.config.evaluate))
-    if typed & _STEP_KEYS:  # Either one replaces both of the stored ones.
-        typed |= _STEP_KEYS
+    if typed & STEP_KEYS:  # Either one replaces both of the stored ones.
+        typed |= STEP_KEYS
     for name in KEPT_FROM_TRAINING:
         config.set(name, job.overrides.get(name) if name in typed else stored.get(name))
     config.diffusion.sigma_max = config.diffusion.sigma_max or stored.diffusion.sigma_max

@@ -5,22 +5,25 @@ import io
 import itertools
 import math
 import shutil
-import wave
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import IO
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from unhiss.atomic import write_atomically
-from unhiss.inference.sampling import Sample
+from unhiss.inference.audio_files import Encoding
+from unhiss.inference.plan import Plan
+from unhiss.inference.provenance import encoding_for
+from unhiss.inference.sampling import Sample, Streamed
 from unhiss.inference.spectrograms import spectrogram_sheet
 from unhiss.storage.names import path_part
 
-MOST_ON_SHEET = 40
+MOST_ON_SHEET, SECONDS_ON_SHEET = 40, 20
 _IN_MEMORY = 1 << 24  # Bytes. Longer audio waits on disk until its peak is known.
 
 
@@ -59,25 +62,38 @@ class Written:
 
 
 def write_samples(
-    samples: Iterable[Sample], total: int, folder: Path, step: int, rate: int
+    samples: Iterable[Sample | Streamed], plan: Plan, folder: Path, step: int
 ) -> Written:
     """Write `[<label>/]<step // 1000>k_<i>.wav` for each sample, and a sheet of spectrograms."""
     written = Written(folder)
     for sample in samples:
-        parent = folder if sample.label is None else folder / path_part(sample.label)
-        names = (parent / f"{step // 1000}k_{n}.wav" for n in itertools.count(sample.number, total))
-        gain = write_wav([sample.audio], names, rate, written.tally)
+        number, label = sample.number, None if plan.is_morph else sample.label
+        parent = folder if label is None else folder / path_part(label)
+        names = (parent / f"{step // 1000}k_{n}" for n in itertools.count(number, plan.count))
+        if isinstance(sample, Sample):
+            start, stretches = [sample.audio], iter([sample.audio])
+        else:
+            start = []
+            stretches = _noting_start(sample.stretches, start, SECONDS_ON_SHEET * plan.rate)
+        gain = write_audio(stretches, names, encoding_for(plan, number, step), written.tally)
         if gain is not None and len(written.shown) < MOST_ON_SHEET:
-            written.shown.append(sample._replace(audio=sample.audio * gain))
+            written.shown.append(Sample(number, label, torch.cat(start, -1) * gain))
     if written.shown:
-        written.sheet = _write_sheet(written.shown, folder, rate)
+        written.sheet = _write_sheet(written.shown, folder, plan.rate)
     return written
 
 
-def write_wav(
+def _noting_start(stretches: Iterator[Tensor], start: list[Tensor], left: int) -> Iterator[Tensor]:
+    for stretch in stretches:
+        start += [stretch[..., :left].clone()] if left > 0 else []
+        left -= stretch.shape[-1]
+        yield stretch
+
+
+def write_audio(
     pieces: Iterable[Tensor],
-    candidates: Iterator[Path],
-    rate: int,
+    stems: Iterator[Path],
+    encoding: Encoding,
     tally: Tally,
     level: float | None = None,
 ) -> float | None:
@@ -85,29 +101,31 @@ def write_wav(
 
     Returns the gain that was applied, or None for audio that is not finite.
     """
+    candidates = (stem.with_name(stem.name + encoding.suffix) for stem in stems)
     first = next(candidates)
     first.parent.mkdir(parents=True, exist_ok=True)
     with (
         SpooledTemporaryFile(_IN_MEMORY, dir=str(first.parent)) as raw,
-        SpooledTemporaryFile(_IN_MEMORY, dir=str(first.parent)) as encoded,
+        TemporaryFile(buffering=0, dir=first.parent) as encoded,
     ):
         peak, energy, count, channels = 0.0, 0.0, 0, 1
         for piece in filter(Tensor.numel, pieces):
+            encoding.check(channels := len(piece))
             raw.write(piece.T.numpy().tobytes())
-            peak, channels = max(peak, float(piece.abs().max())), len(piece)
+            peak = max(peak, float(piece.abs().max()))
             energy, count = energy + float(piece.double().square().sum()), count + piece.numel()
         if not math.isfinite(energy):
             tally.broken += 1
             return None
         gain = level / math.sqrt(energy / count) if level is not None and energy else 1.0
-        if gain * peak > 1:
+        if gain * peak > 1 and encoding.format != "float":
             tally.loud, gain = tally.loud + 1, 1 / peak
         raw.seek(0)
-        with wave.open(encoded, "wb") as wav:
-            wav.setparams((channels, 2, rate, 0, "NONE", ""))
-            while block := raw.read(_IN_MEMORY):
-                scaled = np.frombuffer(block, np.float32) * np.float32(32768 * gain)
-                wav.writeframes(scaled.round().clip(-32768, 32767).astype("int16").tobytes())
+        blocks = (
+            np.frombuffer(block, np.float32).reshape(-1, channels) * np.float32(gain)
+            for block in iter(lambda: raw.read(channels << 20), b"")
+        )
+        encoding.write(encoded, blocks, (count // channels, channels))
         tally.last = keep(encoded, itertools.chain([first], candidates))
     tally.written += 1
     tally.renamed += tally.last != first

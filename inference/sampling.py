@@ -1,10 +1,9 @@
 """The one path from noise to audio, for previews, `generate.py` and Python alike."""
 
 import copy
-import unicodedata
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,19 +12,20 @@ from einops import rearrange
 from torch import Tensor
 
 from unhiss.condition import Condition
-from unhiss.configs.schema import Config
 from unhiss.constants import holding_constants
 from unhiss.devices import autocast, choose_precision
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.guidance import guide
+from unhiss.diffusion.holding import hold
 from unhiss.diffusion.noise import SeededNoise
-from unhiss.diffusion.process import Process
+from unhiss.diffusion.phase import Given
 from unhiss.diffusion.samplers import SAMPLERS, NoiseSource
-from unhiss.diffusion.schedules import Schedule
-from unhiss.errors import InputError, suggest
+from unhiss.inference.anchors import Anchor, anchor_for
 from unhiss.inference.build import AudioFormat
 from unhiss.inference.compiling import compile_if, is_long
-from unhiss.inference.pieces import MelInput, Piece, block_frames, in_pieces
+from unhiss.inference.pieces import Piece, block_frames, in_pieces
+from unhiss.inference.plan import Plan
+from unhiss.inference.windows import Window, in_windows
 from unhiss.replay import Replayed
 from unhiss.storage.checkpoint import Weights
 
@@ -38,57 +38,12 @@ class Sample(NamedTuple):
     audio: Tensor  # [channels, samples] on the CPU
 
 
-@dataclass
-class Plan:
-    """What `config.generate` asks of a model. Making one checks the request."""
+class Streamed(NamedTuple):
+    """A sample whose stretches [channels, samples] need not be in memory together."""
 
-    config: Config
-    known_labels: Sequence[str]
-    process: Process
-    mel: MelInput | None = None
-
-    def __post_init__(self) -> None:
-        settings = self.config.generate
-        usual = min(32, max(8, len(self.known_labels))) if self.config.model.unconditional else 1
-        self.count = usual if settings.n_samples is None else settings.n_samples
-        self.cycle = self._labels_in_turn(settings.label)
-        if self.known_labels and settings.guidance != 1 and not self.config.train.label_dropout:
-            raise InputError(
-                "With train.label_dropout=0 the model never learns what to guide away from. "
-                "Set generate.guidance=1."
-            )
-        self.sigmas = self._sigmas()
-
-    def label_of(self, number: int) -> str | None:
-        return self.cycle[number % len(self.cycle)] if self.cycle else None
-
-    def _labels_in_turn(self, label: str | None) -> Sequence[str]:
-        if label is None:  # A mel is not of just any label.
-            return self.known_labels if self.config.model.unconditional else []
-        label = unicodedata.normalize("NFC", label)
-        if label in self.known_labels:
-            return [label]
-        if not self.known_labels:
-            raise InputError(
-                f"This model was trained without labels, so drop generate.label={label}."
-            )
-        raise InputError(
-            f"This model has no label {label!r}. {suggest(label, self.known_labels, 200)}"
-        )
-
-    def _sigmas(self) -> list[float]:
-        fast, steps = self.config.diffusion.beta, self.config.generate.steps
-        if not fast or not self.config.uses("diffusion.beta"):
-            return self.process.sampling_sigmas(steps).tolist()
-        if steps not in (None, len(fast)):
-            raise InputError("diffusion.beta and generate.steps both set the steps. Drop one.")
-        levels, trained = Schedule(fast).noise_levels(), float(self.process.levels(1)[0])
-        if levels[-1] > trained * 1.001:
-            raise InputError(
-                f"diffusion.beta reaches a noise level of {levels[-1]:.3g}, beyond the "
-                f"{trained:.3g} that the model was trained on. Lower the last betas."
-            )
-        return [*levels.flip(0).tolist(), 0.0]
+    number: int
+    label: str | None
+    stretches: Iterator[Tensor]
 
 
 class _Networks(NamedTuple):
@@ -104,8 +59,7 @@ def _networks(
     settings, own = plan.config.generate, diffusion.representation.std.device
     device = device or own
     precision = choose_precision(settings.precision, device, without_bf16="fp32")
-    length = plan.mel.length if plan.mel else AudioFormat.of(plan.config.dataset).segment_length
-    frames = plan.count * len(plan.sigmas) * diffusion.representation.shape(length)[1]
+    frames = plan.count * len(plan.sigmas) * diffusion.representation.shape(plan.length)[1]
     is_long_job = is_long(diffusion.backbone, frames, device)
 
     def prepare(weights: Weights | None) -> Diffusion:
@@ -127,7 +81,8 @@ def sample(
     """The plan's samples in order. Batches are shared out to `devices` if there are several."""
     count = plan.count
     replicas = [_networks(diffusion, early_weights, plan, x) for x in (None, *devices[1:count])]
-    size = max(1, min(plan.config.generate.batch_size, -(-count // len(replicas))))
+    most = 1 if plan.timeline else plan.config.generate.batch_size
+    size = max(1, min(most, -(-count // len(replicas))))
     batches = [range(start, min(start + size, count)) for start in range(0, count, size)]
     with ThreadPoolExecutor(len(replicas)) as pool:
         run = pool.map if len(replicas) > 1 else map  # The main thread can be interrupted.
@@ -137,12 +92,12 @@ def sample(
                 yield from samples
 
 
-def stream(
-    diffusion: Diffusion, early_weights: Weights, plan: Plan, number: int
-) -> Iterator[Tensor]:
-    """One sample, as stretches [channels, samples] that need not be in memory together."""
+def stream(diffusion: Diffusion, early_weights: Weights, plan: Plan) -> Iterator[Streamed]:
+    """The plan's samples in order, each made as it is read."""
     networks = _networks(diffusion, early_weights, plan)
-    return (piece[0] for piece in _stretches(networks, plan, range(number, number + 1)))
+    for number in range(plan.count):
+        stretches = (batch[0] for batch in _stretches(networks, plan, range(number, number + 1)))
+        yield Streamed(number, plan.label_of(number), stretches)
 
 
 def _sample_batch(networks: _Networks, plan: Plan, numbers: range) -> list[Sample]:
@@ -155,18 +110,15 @@ def _sample_batch(networks: _Networks, plan: Plan, numbers: range) -> list[Sampl
 @torch.no_grad()
 def _stretches(networks: _Networks, plan: Plan, numbers: range) -> Iterator[Tensor]:
     representation, audio = networks.main.representation, AudioFormat.of(plan.config.dataset)
-    device = representation.std.device
-    weights = [[float(plan.label_of(n) == known) for known in plan.known_labels] for n in numbers]
+    device, segment = representation.std.device, representation.shape(audio.segment_length)
+    weights = list(map(plan.label_weights, numbers))
     labels = torch.tensor(weights, device=device) if plan.known_labels else None
 
-    def seed(*place: int) -> int:
-        return int(np.random.SeedSequence([plan.config.generate.seed, *place]).generate_state(1)[0])
-
-    def render(piece: Piece) -> Tensor:
+    def render_piece(piece: Piece) -> Tensor:
         features, frames = representation.shape(piece.length)
         block = representation.shape(block_frames(audio) * audio.hop_length)[1]
-        shape = features, block - representation.shape(0)[1]
-        blocks = SeededNoise([seed(n, k) for n in numbers for k in piece.blocks], shape, device)
+        places = [(number, k) for number in numbers for k in piece.blocks]
+        blocks = _noise(plan, places, (features, block - representation.shape(0)[1]), device)
         mel = piece.mel.to(device).expand(len(numbers), -1, -1)
 
         def noise() -> Tensor:
@@ -175,23 +127,66 @@ def _stretches(networks: _Networks, plan: Plan, numbers: range) -> Iterator[Tens
         x = _solve(networks, plan, Condition(labels, mel), noise)
         return representation.decode(x, piece.length, mel, piece.head)
 
+    def render_window(window: Window) -> Tensor:
+        rows, there = len(window.audio), (window.audio * ~window.is_blank).to(device)
+        place = (numbers[0], window.number) if window.number else (numbers[0],)
+        anchor = anchor_for(window, networks.main, audio)
+        condition = Condition(None if labels is None else labels.expand(rows, -1))
+        x = _solve(networks, plan, condition, _noise(plan, [place] * rows, segment, device), anchor)
+        given = anchor and Given(there, 1 - window.newness.to(device), is_first_guess=True)
+        return representation.decode(x, audio.segment_length, given=given).cpu()
+
     if plan.mel:
-        yield from (stretch.cpu() for stretch in in_pieces(plan.mel, audio, render))
+        yield from (stretch.cpu() for stretch in in_pieces(plan.mel, audio, render_piece))
+    elif plan.timeline:
+        yield from in_windows(plan.timeline, audio, plan.config.dataset.normalize, render_window)
     else:
-        shape = representation.shape(audio.segment_length)
-        noise = SeededNoise([seed(number) for number in numbers], shape, device)
+        noise = _noise(plan, [(number,) for number in numbers], segment, device)
         x = _solve(networks, plan, Condition(labels), noise)
         yield representation.decode(x, audio.segment_length).cpu()
 
 
-def _solve(networks: _Networks, plan: Plan, condition: Condition, noise: NoiseSource) -> Tensor:
+def _noise(
+    plan: Plan, places: Sequence[tuple[int, ...]], shape: Sequence[int], device: torch.device
+) -> NoiseSource:
+    """A row for each place, which starts with a sound's number. A morph's all share number 0."""
+    settings = plan.config.generate
+
+    def source(seed: int) -> SeededNoise:
+        keys = ([seed, number * (not plan.is_morph), *rest] for number, *rest in places)
+        seeds = [int(np.random.SeedSequence(key).generate_state(1)[0]) for key in keys]
+        return SeededNoise(seeds, shape, device)
+
+    if settings.morph_seed in (None, settings.seed):
+        return source(settings.seed)
+    first, last = source(settings.seed), source(settings.morph_seed or 0)
+    # Along a quarter circle, as a straight line between two noises would lose variance.
+    shares = torch.tensor([plan.progress(place[0]) for place in places], device=device)
+    angles = math.pi / 2 * shares[:, None, None]
+    return lambda: angles.cos() * first() + angles.sin() * last()
+
+
+def _solve(
+    networks: _Networks,
+    plan: Plan,
+    condition: Condition,
+    noise: NoiseSource,
+    anchor: Anchor | None = None,
+) -> Tensor:
     (diffusion, early, precision), settings = networks, plan.config.generate
+    sigmas, start = plan.sigmas, noise()
     # The network expects an input of unit variance, also where the schedule stops short.
-    x = noise() / diffusion.process.scalings(torch.tensor(plan.sigmas[0])).c_in.item()
+    x = start / diffusion.process.scalings(torch.tensor(sigmas[0])).c_in.item()
     denoise = diffusion.denoiser(condition, settings.guidance, settings.guidance_max_sigma)
     if early is not None:  # Karras et al. 2024 (arXiv:2406.02507)
         denoise = guide(denoise, early.denoiser(condition), settings.autoguidance)
-    if x.is_cuda and settings.compile and len(plan.sigmas) > _STEPS_WORTH_A_GRAPH:
+    if anchor:
+        source, release = anchor
+        top = min(sigmas[0], float(release.max()))  # Above it, every frame is held.
+        sigmas = [top, *(sigma for sigma in sigmas if sigma < 0.99 * top)]
+        x = torch.where(release <= top, source + top * start, x)
+        denoise = hold(denoise, source, release)
+    if x.is_cuda and settings.compile and len(sigmas) > _STEPS_WORTH_A_GRAPH:
         denoise = Replayed(denoise, x.device)
     with holding_constants(), autocast(x.device, precision):
-        return SAMPLERS[settings.sampler](denoise, x, plan.sigmas, noise)
+        return SAMPLERS[settings.sampler](denoise, x, sigmas, noise)

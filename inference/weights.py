@@ -29,9 +29,9 @@ def choose_weights(
     if start is None and alpha is not None:
         raise InputError("generate.ckpt_smooth_alpha needs generate.ckpt_smooth. Set that too.")
     if start is None and sigma_rel is None:
-        kind = "averaged" if checkpoint.ema_state_dict else "raw"
+        kind = "averaged" if checkpoint.ema_state_dict else "stored"
         return checkpoint.averaged_weights(), f"the {kind} weights of step {checkpoint.step}"
-    if sigma_rel is not None and sigma_rel < _NARROWEST:
+    if sigma_rel is not None and sigma_rel < _NARROWEST and checkpoint.training:
         if sigma_rel:
             raise InputError(
                 f"generate.sigma_rel={sigma_rel:g} is too narrow for an average. Give "

@@ -13,7 +13,9 @@ from unhiss.atomic import remove_partial_files
 from unhiss.data.files import GENERATED_MARKER
 from unhiss.errors import InputError, abridge
 from unhiss.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
+from unhiss.storage.export import is_export, read_export
 from unhiss.storage.history import History
+from unhiss.storage.hub import download_export, is_repository
 
 
 @dataclass(frozen=True)
@@ -162,16 +164,19 @@ def open_checkpoint(
     path: Path, wanted: int | str, key: str
 ) -> tuple[Checkpoint, Path, RunFolder | None]:
     """The checkpoint that `path` stands for, its file, and its run folder if it is in one."""
+    if is_repository(path):
+        path = download_export(path)
     if path.is_file():
-        if wanted != "max" and path.stem != str(wanted):
+        checkpoint = read_export(path) if is_export(path) else read_checkpoint(path)
+        if wanted not in ("max", checkpoint.step):
             raise InputError(
                 f"{path} is one checkpoint. Pass its run folder to use {key}={wanted}."
             )
         folder = path.absolute().parent
-        around = RunFolder(folder.parent) if folder.name == "checkpoint" else None
-        return read_checkpoint(path), path, around
+        is_in_a_run = folder.name == "checkpoint" and checkpoint.training
+        return checkpoint, path, RunFolder(folder.parent) if is_in_a_run else None
     if not path.is_dir():
-        raise InputError(f"{path} does not exist. Pass a run folder or a checkpoint file.")
+        raise InputError(f"{path} does not exist. Pass a run folder, a checkpoint or an export.")
     is_inner = path.name == "checkpoint" and not (path / "checkpoint").is_dir()
     run = RunFolder(path.parent if is_inner else path)
     checkpoint, file, damaged = run.read(wanted, key)

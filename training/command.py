@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from unhiss.configs.command_line import Job, parse_jobs
 from unhiss.configs.compose import check_source, check_used
+from unhiss.configs.identity import SHAPING_KEYS
 from unhiss.errors import InputError, exit_on_user_error
 
 
@@ -26,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _check(job: Job) -> None:
     config = job.config
     job.refuse("evaluate.", "evaluate.py")
+    job.refuse((*SHAPING_KEYS, "generate.export"), "generate.py")
     if config.train.init_from is None:
         check_used(config, list(job.overrides))
     if config.train.n_iters is None and config.train.max_minutes is None:

@@ -11,13 +11,12 @@ from unhiss.atomic import write_atomically
 from unhiss.configs.command_line import Job
 from unhiss.configs.schema import KEYS, Config
 from unhiss.devices import choose_precision, explain_out_of_memory
-from unhiss.errors import InputError, abridge
 from unhiss.evaluation.gallery import Gallery
 from unhiss.inference.build import AudioFormat, build_process, describe
 from unhiss.inference.mels import named_mel
 from unhiss.inference.pieces import MelInput
+from unhiss.inference.plan import Plan
 from unhiss.inference.recordings import Recordings
-from unhiss.inference.sampling import Plan
 from unhiss.storage.checkpoint import FORMAT_VERSION, Checkpoint
 from unhiss.storage.history import History
 from unhiss.storage.names import run_folder
@@ -67,11 +66,6 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     resumed, damaged = checkpoint_to_resume(run, config, recordings, world.say)
     for file in damaged if world.is_writer else ():
         world.say(f"{file} is damaged. Moved it to {run.set_aside_damaged(file)}")
-    if source and source.labels != recordings.labels:
-        raise InputError(
-            f"train.init_from has the labels [{abridge(source.labels)}], and the data has "
-            f"[{abridge(recordings.labels)}]. Set dataset.labels so that they agree."
-        )
     precision = _precision(config, resumed, world)
     trainer = Trainer(config, recordings.labels, recordings.open(config), run, world, precision)
     if resumed:

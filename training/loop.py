@@ -11,7 +11,7 @@ from time import monotonic
 from unhiss.devices import explain_out_of_memory
 from unhiss.errors import InputError, abridge
 from unhiss.evaluation.page import write_page
-from unhiss.inference.sampling import Plan
+from unhiss.inference.plan import Plan
 from unhiss.storage.history import History
 from unhiss.training.averages import SNAPSHOTS_PER_BUDGET
 from unhiss.training.metrics import Metrics

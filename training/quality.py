@@ -16,7 +16,8 @@ from unhiss.evaluation.gallery import MOST_SOUNDS
 from unhiss.evaluation.keys import PREVIEW_KAD, PREVIEW_STFT_DISTANCE
 from unhiss.evaluation.real_audio import RealAudio
 from unhiss.inference.pieces import MelInput
-from unhiss.inference.sampling import Plan, Sample, sample
+from unhiss.inference.plan import Plan
+from unhiss.inference.sampling import Sample, sample
 from unhiss.training.trainer import Trainer
 
 _MOST_CLIPS, _FEWEST_HELD_OUT = 256, 10

@@ -4,7 +4,8 @@ from unhiss.evaluation.gallery import Gallery
 from unhiss.evaluation.keys import PREVIEW_KAD
 from unhiss.evaluation.page import write_page
 from unhiss.inference.outputs import write_samples
-from unhiss.inference.sampling import Plan, sample
+from unhiss.inference.plan import Plan
+from unhiss.inference.sampling import sample
 from unhiss.storage.history import REVIEWED, History
 from unhiss.training.metrics import Metrics
 from unhiss.training.quality import Quality
@@ -29,7 +30,7 @@ def review(trainer: Trainer, previews: Plan, quality: Quality, metrics: Metrics 
     if previews.count:
         rate = quality.reference.rate
         samples = sample(trainer.averaged, trainer.early_weights, previews)
-        written = write_samples(samples, previews.count, run.waveforms(step), step, rate)
+        written = write_samples(samples, previews, run.waveforms(step), step)
         metrics.log_previews(step, written, rate)
         places.append(written.summary())
         for key, value in quality.measure(written.shown).items():

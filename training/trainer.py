@@ -29,6 +29,7 @@ from unhiss.storage.run_folder import RunFolder
 from unhiss.training.averages import build_average
 from unhiss.training.distributed import World
 from unhiss.training.examples import Corruptor, LossInputs, training_plan
+from unhiss.training.fine_tuning import inherit_weights
 from unhiss.training.optimization import Optimization, budget_used, learning_rate
 from unhiss.training.validation import mean_loss, validation_plan
 
@@ -77,7 +78,7 @@ class Trainer:
     def start(self, source: Checkpoint | None) -> None:
         """Begin a new run, from `source`'s weights if there is one."""
         if source:
-            self.diffusion.backbone.load_state_dict(source.averaged_weights())
+            self.world.say(inherit_weights(self.diffusion.backbone, self.labels, source))
             self.average.copy_params_from_model_to_ema()
             if source.statistics:
                 self.diffusion.representation.load_state_dict(source.statistics)

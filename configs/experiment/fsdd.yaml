@@ -9,6 +9,7 @@ diffusion:
   noise_mean: 1.2
   sigma_max: 100
   sigma_min: 0.1
+  sigma_few: 12
 train:
   name: fsdd
   max_minutes: 10

@@ -209,11 +209,11 @@ def test_other_audio_is_never_replaced_and_the_same_audio_never_doubled(trained,
     np.testing.assert_equal({name: both[name] for name in first}, first)
 
 
-def test_labels_stay_inside_the_folder_and_bad_audio_is_reported(tmp_path):
+def test_labels_stay_inside_the_folder_and_bad_audio_is_reported(tmp_path, model):
     labels = ["../up", "a/b", "a_b", "..", '<b>&"x', "NUL", "é" * 300]
     samples = [Sample(0, label, torch.linspace(-1, 2, 99)[None]) for label in labels]
     samples.append(Sample(1, None, torch.full((1, 99), torch.nan)))
-    written = write_samples(samples, 8, tmp_path / "out", 12_345, 8000)
+    written = write_samples(samples, model._plan(model._config, None), tmp_path / "out", 12_345)
     files = list(tmp_path.rglob("*.wav"))
     assert len(files) == 7 and set(files) == set(tmp_path.glob("out/*/12k_0.wav"))
     np.testing.assert_allclose(soundfile.read(files[0])[0], np.linspace(-0.5, 1, 99), atol=1e-4)
@@ -246,9 +246,14 @@ sys.path = [path for path in sys.path if path != {str(repo)!r}]
 commands = importlib.metadata.distribution("unhiss").entry_points
 commands["unhiss-train"].load()(["train.n_iters=1", "generate.n_samples=0"])
 commands["unhiss-generate"].load()(["generate.steps=1", "generate.n_samples=5"])
+commands["unhiss-generate"].load()(["generate.steps=1", "generate.export=a.safetensors"])
+again = ["generate.checkpoint=a.safetensors", "generate.n_samples=5", "generate.output_dir=again"]
+commands["unhiss-generate"].load()(again)
 assert sys.modules["unhiss.data"].__file__.startswith({str(site)!r})
 """
     environment = os.environ | {"PYTHONPATH": str(site)}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     drums = sorted(path.parent.name for path in (tmp_path / "exp").rglob("*.wav"))
     assert drums == ["clap", "cowbell", "hat", "kick", "snare"]
+    (previous,) = tmp_path.glob("exp/*/waveforms/1")
+    np.testing.assert_equal(sounds(tmp_path / "again"), sounds(previous))

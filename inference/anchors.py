@@ -1,0 +1,42 @@
+"""What a window's frames are held to while they are sampled, and for how long."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unhiss.diffusion.diffusion import Diffusion
+from unhiss.diffusion.holding import bridge
+from unhiss.diffusion.representations import Magnitudes, Waveform
+from unhiss.inference.build import AudioFormat
+from unhiss.inference.windows import Window
+
+
+class Anchor(NamedTuple):
+    source: Tensor  # [rows, features, frames]
+    release: Tensor  # [frames]: the noise level at which each is let go
+
+
+def anchor_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Anchor | None:
+    """None for a window with nothing in it yet."""
+    representation, is_blank, is_new = diffusion.representation, window.is_blank, window.newness > 0
+    if is_blank.all():
+        return None
+    source = representation.encode((window.audio * ~is_blank).to(representation.std.device))
+    if not isinstance(representation, Waveform):  # A frame is spoilt by any sample that it reads.
+        size, hop = audio.win_length, audio.hop_length
+        padded = F.pad(is_blank.float(), (size // 2, size))
+        is_blank = padded.unfold(0, size, hop)[: source.shape[-1]].any(1)
+        is_new = is_new[(hop * torch.arange(source.shape[-1])).clamp(max=len(is_new) - 1)]
+    is_blank, is_new = is_blank.to(source.device), is_new.to(source.device)
+
+    highest, *_, lowest = diffusion.process.levels(diffusion.process.default_steps).tolist()
+    varied = lowest * (highest / lowest) ** window.strength if window.strength < 1 else math.inf
+    release = torch.where(is_new & (window.strength > 0), varied, 0.0)
+    guess, gradual = source, torch.full_like(release, math.inf)
+    if isinstance(representation, Magnitudes) and not is_blank.all():
+        guess, gradual = bridge(source, ~is_blank)
+    # A fade may fall between two frames, and sampling still needs a level to start from.
+    return Anchor(guess, torch.where(is_blank, gradual, release).clamp(min=1e-6))

@@ -1,0 +1,65 @@
+"""Encoding audio as WAV or FLAC."""
+
+import errno
+from collections.abc import Iterable
+from typing import IO, NamedTuple
+
+import numpy as np
+import soundfile
+
+from unhiss.errors import InputError
+
+_BITS = {"wav16": 16, "wav24": 24, "float": 0, "flac16": 16, "flac24": 24}
+_LARGEST_WAV = 2**32 - 2**16
+_FLAC_CHANNELS, _FLAC_RATE = 8, 655_350
+
+
+class Encoding(NamedTuple):
+    format: str  # A `generate.format` other than auto.
+    rate: int
+    comment: str = ""
+
+    @property
+    def suffix(self) -> str:
+        return ".flac" if self.format.startswith("flac") else ".wav"
+
+    def check(self, channels: int) -> None:
+        if self.suffix == ".flac" and (channels > _FLAC_CHANNELS or self.rate > _FLAC_RATE):
+            raise InputError(
+                f"FLAC cannot hold {channels} channels at {self.rate} Hz. "
+                "Set generate.format=wav24."
+            )
+
+    def write(self, file: IO[bytes], blocks: Iterable[np.ndarray], shape: tuple[int, int]) -> None:
+        """`blocks` [samples, channels] of floats make up `shape`. Equal input gives equal bytes."""
+        bits, kind = _BITS[self.format], self.suffix[1:].upper()
+        if kind == "WAV" and shape[0] * shape[1] * (bits or 32) // 8 > _LARGEST_WAV:
+            kind = "RF64"
+        layout = self.rate, shape[1], f"PCM_{bits}" if bits else "FLOAT"
+        try:
+            with soundfile.SoundFile(
+                file.fileno(), "w", *layout, format=kind, closefd=False
+            ) as out:
+                if self.comment:
+                    out.comment = self.comment
+                for block in blocks:
+                    out.write(_quantised(block, bits) if bits else block)
+        except (soundfile.SoundFileError, AssertionError):  # The latter is for a short write.
+            raise OSError(errno.EIO, "The audio could not be written") from None
+        if not bits:
+            _erase_time_stamp(file)
+
+
+def _quantised(block: np.ndarray, bits: int) -> np.ndarray:
+    """libsndfile scales floats by one less when it writes than when it reads."""
+    scale = 2 ** (bits - 1)
+    return (block * scale).round().clip(-scale, scale - 1).astype(np.int32) << (32 - bits)
+
+
+def _erase_time_stamp(file: IO[bytes]) -> None:
+    file.seek(12)
+    while (header := file.read(8)) and header[:4] not in (b"PEAK", b"data"):
+        file.seek((int.from_bytes(header[4:], "little") + 1) // 2 * 2, 1)
+    if header[:4] == b"PEAK":
+        file.seek(4, 1)
+        file.write(bytes(4))

@@ -1,0 +1,53 @@
+"""A sound that a user brings to be varied, repaired, continued or looped."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unhiss.data.decode import UnusableAudio, read_blocks
+from unhiss.errors import InputError
+
+MOST_CHANNELS = 64
+
+
+class Source(NamedTuple):
+    audio: Tensor  # [channels, samples], float32 on the CPU
+    rate: int
+    name: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Source":
+        try:
+            blocks = list(read_blocks(path))
+        except UnusableAudio as reason:
+            raise InputError(f"Cannot use {path}: {reason}. Replace the file.") from None
+        audio = np.concatenate([block.audio for block in blocks], axis=1)
+        return cls(torch.from_numpy(audio), blocks[0].rate, str(path))
+
+    @classmethod
+    def of(cls, values: Tensor | np.ndarray, rate: int) -> "Source":
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+            values = torch.from_numpy(values.astype(np.float32))
+        if not isinstance(values, Tensor) or not values.is_floating_point():
+            raise InputError("input must be a tensor or an array of floats, with full scale at 1.")
+        audio = torch.atleast_2d(values.detach().to("cpu", torch.float32))
+        if audio.ndim != 2 or len(audio) > MOST_CHANNELS or not audio.numel():
+            raise InputError(
+                f"input has shape {tuple(values.shape)}. Pass [samples] or [channels, samples]."
+            )
+        if not audio.isfinite().all():
+            raise InputError("input holds NaN or infinite samples. Set them to zero.")
+        if not isinstance(rate, int | np.integer) or not 1000 <= rate <= 3_000_000:
+            raise InputError(f"input_rate={rate!r} is not a sampling rate. Give it in Hz.")
+        return cls(audio, int(rate), "input")
+
+    def exact_format(self) -> str:
+        """The smallest `generate.format` that holds these samples as they are."""
+        for name, scale in ("wav16", 2**15), ("wav24", 2**23):
+            blocks = (block * scale for block in self.audio.split(1 << 20, dim=1))
+            if all(torch.equal(x, x.round().clamp(-scale, scale - 1)) for x in blocks):
+                return name
+        return "float"

@@ -1,0 +1,220 @@
+"""Variation, inpainting, any length, loops and morphs."""
+
+import itertools
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+import unhiss
+from unhiss.configs.schema import GenerateConfig
+from unhiss.diffusion.holding import bridge, hold
+from unhiss.diffusion.samplers import sample_dpmpp_2m
+from unhiss.inference.build import AudioFormat
+from unhiss.inference.sources import Source
+from unhiss.inference.timeline import Timeline
+from unhiss.inference.windows import in_windows
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return unhiss.load(trained.run(), device="cpu", precision="fp32")
+
+
+def tone(hertz=310, samples=2000, rate=8000):
+    time = torch.arange(samples) / rate
+    return 0.5 * torch.sin(2 * torch.pi * hertz * time)[None] * torch.exp(-16 * time)
+
+
+def spectrogram(audio):
+    window = torch.hann_window(256)
+    return torch.stft(audio.flatten(), 256, window=window, return_complex=True).abs()
+
+
+def pitch(audio):
+    return float(torch.fft.rfft(audio.flatten()).abs().argmax()) * 8000 / audio.numel()
+
+
+def test_a_held_frame_of_gaussian_data_follows_the_exact_flow_from_its_release():
+    sigmas, source = torch.logspace(2, -3, 501).tolist(), torch.full((1, 1, 3), 2.0)
+    held = hold(
+        lambda x, sigma: x / (1 + sigma[:, None, None] ** 2), source, torch.tensor([0, 1, 1e9])
+    )
+    result = sample_dpmpp_2m(held, source + 100 * 0.5, [*sigmas, 0], None)
+    expected = torch.tensor([2, (2 + 0.5) / 2**0.5, 52 / 10_001**0.5])
+    torch.testing.assert_close(result.flatten(), expected, rtol=0.02, atol=0)
+
+
+def test_a_bridge_runs_straight_between_known_frames_and_holds_the_outer_ones():
+    source = torch.tensor([9.0, 1, 9, 9, 9, 5, 9, 9])[None, None]
+    guess, release = bridge(source, source.flatten() != 9)
+    assert guess.flatten().tolist() == [1, 1, 2, 3, 4, 5, 5, 5]
+    assert release[3] > release[2] == release[4] == release[0] and release[7] > release[6]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(seed):
+    random = np.random.default_rng(seed)
+    audio = AudioFormat(
+        8000, int(random.integers(1, 3)), int(random.choice([64, 2048])), 256, 64, 256
+    )
+    rate, channels = int(random.choice([8000, 8000, 5000, 44_100])), int(random.integers(1, 4))
+    given = int(random.choice([1, 7, rate // 10, rate // 2]))
+    original = torch.tensor(random.uniform(-0.1, 0.1, (channels, given)), dtype=torch.float32)
+    starts = random.uniform(0, given / rate, random.integers(4))
+    spans = [(start, start + random.choice([1e-4, 0.03, 0.4])) for start in starts]
+    settings = GenerateConfig(
+        inpaint=",".join(f"{start}-{end}" for start, end in spans) or None,
+        seconds=given / rate + random.choice([0, 0, 0.011, 0.7]),
+        loop=bool(random.integers(2)),
+    )
+    timeline = Timeline.of(settings, audio, Source(original, rate, ""))
+    stretches = in_windows(timeline, audio, False, lambda x: torch.full_like(x.audio, 0.5))
+    (result,) = torch.cat(list(stretches), -1)
+    assert result.shape == (channels, round(settings.seconds * rate))
+    time, is_kept = torch.arange(given) / rate, torch.ones(given, dtype=torch.bool)
+    for start, end in timeline.made:
+        is_kept &= (time < start - 0.0103) | (time > end + 0.0103)
+        inside = result[:, round((start + 0.005) * rate) :][
+            :, : max(0, int((end - start - 0.01) * rate))
+        ]
+        torch.testing.assert_close(
+            inside[:, :-400], torch.full_like(inside, 0.5)[:, :-400], atol=0.03, rtol=0
+        )
+    assert torch.equal(result[:, :given][:, is_kept], original[:, is_kept])
+
+
+def test_a_variation_departs_further_with_strength_and_can_change_its_label(model):
+    sound = tone()
+    takes = [
+        model.generate(input=sound, strength=x, label="high", steps=12) for x in (0, 0.1, 0.6, 1)
+    ]
+    distances = [float((spectrogram(take) - spectrogram(sound)).norm()) for take in takes]
+    assert distances[0] == 0 and all(a < b for a, b in itertools.pairwise(distances))
+    assert (takes[1] - sound).norm() < 0.1 * sound.norm()  # Its phase stays too.
+    assert pitch(takes[1]) < 400 and pitch(takes[3]) > 1800
+
+
+def test_an_inpainted_click_is_gone_and_the_tone_goes_on(model):
+    sound = tone()
+    spoilt = sound.clone()
+    spoilt[:, 600:680] = 0.9
+    (mended,) = model.generate(input=spoilt, inpaint=[(0.075, 0.085)], steps=12)
+    assert torch.equal(mended[:, :520], sound[:, :520]) and torch.equal(
+        mended[:, 760:], sound[:, 760:]
+    )
+    assert (mended - sound).norm() < 0.5 * sound[:, 600:680].norm()
+
+
+def test_a_long_sound_starts_as_the_short_one_and_is_made_as_it_is_read(model, monkeypatch):
+    short, long = model.generate(seed=3), model.generate(seed=3, seconds=1)
+    assert long.shape == (1, 1, 8000)
+    torch.testing.assert_close(long[..., :1500], short[..., :1500])
+    calls, denoise = [], model._diffusion.denoise
+    monkeypatch.setattr(model._diffusion, "denoise", lambda *x: calls.append(1) or denoise(*x))
+    monkeypatch.setattr(model._config.generate, "seconds", 3600.0)
+    next(next(model._stream(model._plan(model._config, None))).stretches)
+    assert len(calls) == 6  # One window: three steps, guided.
+
+
+@pytest.mark.parametrize("rate", [8000, 11_025])
+def test_a_loop_does_not_step_at_its_join(model, rate):
+    sound = tone(samples=3000, rate=rate)[:, 110:1500]
+    (loop,) = model.generate(input=sound, input_rate=rate, loop=True, steps=12)
+    usual = sound.diff().abs().max()
+    assert loop.shape == sound.shape and abs(sound[0, 0] - sound[0, -1]) > 2 * usual
+    assert loop.roll(100)[:, :200].diff().abs().max() < 1.5 * usual
+
+
+def test_a_morph_runs_from_one_sound_to_the_other(model):
+    series = model.generate(5, label="low", seed=1, morph_label="high", morph_seed=2, batch_size=2)
+    ends = model.generate(label="low", seed=1), model.generate(label="high", seed=2)
+    spectra = [spectrogram(sound) for sound in series]
+    for found, end in zip(spectra[::4], ends, strict=True):
+        assert (found - spectrogram(end)).norm() < 0.02 * found.norm()
+    highness = [float(x[40:].square().sum() / x.square().sum()) for x in spectra]
+    assert highness[0] < highness[2] < highness[4]
+
+
+@pytest.mark.parametrize(
+    ("rate", "network"),
+    [
+        (44_100, ""),
+        (48_000, ""),
+        (48_000, "model.representation=complex"),
+        (44_100, "model.representation=waveform diffusion=ddpm"),
+    ],
+)
+def test_stereo_keeps_its_image_through_each_operation(
+    tmp_path, new_project, write_audio, rate, network
+):
+    noise = torch.randn(2, 6000, generator=torch.Generator().manual_seed(0)) / 8
+    sound = torch.stack([noise[0], 0.5 * noise[0] + 0.1 * noise[1]])
+    project = new_project(tmp_path, write_audio(tmp_path / "a" / "a.wav", sound.T, rate).parent)
+    project.train("train.n_iters=1", "dataset.segment_length=8192", *network.split())
+    model = unhiss.load(project.run(), device="cpu")
+    (varied,) = model.generate(input=sound, strength=0.05)
+    assert torch.corrcoef(varied)[0, 1] > 0.9
+    assert float(varied[1].norm() / varied[0].norm()) == pytest.approx(0.51, abs=0.05)
+    mended = model.generate(
+        2, input=sound, inpaint=[(0.05, 0.06)], seconds=0.25, loop=True, morph_seed=1
+    )
+    assert mended.shape == (2, 2, rate // 4) and mended.isfinite().all()
+    assert torch.equal(mended[1, :, :1700], sound[:, :1700]) and mended.abs().max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("subtype", "peak"), [("PCM_16", 1), ("PCM_24", 1), ("FLOAT", 0.9), ("FLOAT", 3)]
+)
+def test_a_repaired_file_keeps_its_rate_channels_depth_and_samples(
+    trained, tmp_path, write_audio, subtype, peak
+):
+    noise = np.random.default_rng(0).uniform(-peak, peak, (9600, 2))
+    original = write_audio(tmp_path / "in" / "a b" / "c.wav", noise, 48_000, subtype=subtype)
+    where = f"generate.input={tmp_path / 'in'}", f"generate.output_dir={tmp_path / 'out'}"
+    trained.generate(*where, "generate.inpaint=0.15-0.16,0.05-0.06")
+    result = tmp_path / "out" / "a b" / "c.wav"
+    (before, _), (after, rate) = soundfile.read(original), soundfile.read(result)
+    assert (rate, soundfile.info(result).subtype) == (48_000, subtype)
+    changed = set(np.flatnonzero((before != after).any(1)))
+    assert {*range(2400, 2880), *range(7200, 7680)} <= changed
+    assert changed <= {*range(1920, 3360), *range(6720, 8160)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("strength=0.5", "none is given. Set generate.input"),
+        ("input=a.wav inpaint=0.2", "not START-END"),
+        ("input=a.wav inpaint=0.2-0.1", "with the start first"),
+        ("input=a.wav inpaint=100-200", "a.wav ends at 0.25 s"),
+        ("input=a.wav seconds=0.1", "would cut"),
+        ("input=empty.wav", "it is empty"),
+        ("morph_label=high", "needs a label to start from"),
+        ("label=low morph_label=hi", "Did you mean high"),
+        ("morph_seed=1 n_samples=1", "two ends"),
+        ("export=a.safetensors seconds=3", "generate.seconds is for making audio"),
+    ],
+)
+def test_bad_requests_are_refused(
+    trained, refusal, write_audio, tmp_path, monkeypatch, settings, message
+):
+    monkeypatch.chdir(write_audio(tmp_path / "a.wav").parent)
+    (tmp_path / "empty.wav").touch()
+    assert message in refusal(trained.generate, *(f"generate.{x}" for x in settings.split()))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"input": np.zeros((900, 2))}, "channels, samples"),
+        ({"input": np.zeros(900, np.int16)}, "floats"),
+        ({"input": tone() / 0}, "NaN"),
+        ({"input": tone(), "inpaint": (0.1, 0.2)}, "pairs"),
+        ({"input": tone(), "input_rate": 44.1}, "in Hz"),
+    ],
+)
+def test_bad_arguments_are_refused(model, arguments, message):
+    with pytest.raises(unhiss.InputError, match=message):
+        model.generate(**arguments)
