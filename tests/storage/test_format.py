@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import unhiss
@@ -135,3 +136,30 @@ def test_stored_runs_open_sound_the_same_and_resume(workplace, name, capsys):
         assert "resuming from step 2" in capsys.readouterr().out
         assert unhiss.load(run, device="cpu").generate().isfinite().all()
         assert ("Sweep of step 2" in (run / "index.html").read_text()) == (name == "labels")
+
+
+def test_an_export_of_version_1_opens_and_sounds_the_same(tmp_path):
+    stored = json.loads((HERE / "format_1.json").read_text())["labels"]
+    checkpoint = build(stored["files"]["checkpoint/2.pkl"])
+    parts = {"weights": checkpoint["model_state_dict"], "statistics": checkpoint["statistics"]}
+    tensors = {f"{part}.{name}": x for part, named in parts.items() for name, x in named.items()}
+    config = {
+        f"{section}.{name}": value
+        for section in ("model", "diffusion")
+        for name, value in checkpoint["config"][section].items()
+    }
+    sizes = "sampling_rate channels segment_length filter_length win_length hop_length".split()
+    config |= {f"dataset.{name}": checkpoint["config"]["dataset"][name] for name in sizes}
+    header = {
+        "format_version": 1,
+        "step": 2,
+        "labels": checkpoint["labels"],
+        "mel_range": [],
+        "config": config | {"generate.steps": 2},
+        "crc32": zlib.crc32(b"".join(tensors[name].numpy().tobytes() for name in sorted(tensors))),
+    }
+    safetensors.torch.save_file(tensors, tmp_path / "a.safetensors", {"unhiss": json.dumps(header)})
+    write_run({"checkpoint/2.pkl": stored["files"]["checkpoint/2.pkl"]}, tmp_path)
+    exported = unhiss.load(tmp_path / "a.safetensors", device="cpu")
+    raw = unhiss.load(tmp_path, sigma_rel=0, device="cpu")
+    assert torch.equal(exported.generate(2), raw.generate(2))
