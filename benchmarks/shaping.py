@@ -11,7 +11,9 @@ import argparse
 import copy
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from statistics import fmean, median
+from unittest import mock
 
 import numpy as np
 import torch
@@ -19,12 +21,13 @@ from torch import Tensor
 
 import unhiss
 from unhiss.data.decode import read_conformed
+from unhiss.diffusion import holding
 from unhiss.evaluation.fidelity import stft_distance
 from unhiss.inference.recordings import Recordings
 from unhiss.mel import LogMel
 from unhiss.stft import Stft, usual_window
 
-STRENGTHS, GAPS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0), (0.02, 0.1)
+STRENGTHS, GAPS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0), (0.02, 0.1, 0.3)
 
 
 def recordings(model: unhiss.Model, held_out: bool) -> Iterator[Tensor]:
@@ -63,8 +66,10 @@ def variation(model: unhiss.Model, clips: list[Tensor]) -> None:
 
 def inpainting(model: unhiss.Model, clips: list[Tensor]) -> None:
     """Gaps are where the sound is within 30 dB of its peak. The model gets them as silence."""
-    print("\n| Gap | Count | Inpainted | Silence | Crossfade | Closer than both |")
-    print("|---|---|---|---|---|---|")
+    print(
+        "\n| Gap | Count | Inpainted | Silence | Crossfade | No network | Closer than silence and a crossfade |"
+    )
+    print("|---|---|---|---|---|---|---|")
     rate, random = model.sampling_rate, np.random.default_rng(0)
     for seconds in GAPS:
         size, rows = round(seconds * rate), []
@@ -77,11 +82,20 @@ def inpainting(model: unhiss.Model, clips: list[Tensor]) -> None:
                 faded, angle = clip.clone(), torch.linspace(0, torch.pi / 2, size)
                 before, after = clip[:, start - size : start], clip[:, gap.stop : gap.stop + size]
                 faded[:, gap] = angle.cos() * before + angle.sin() * after
-                (mended,) = model.generate(input=silent, inpaint=[(start / rate, gap.stop / rate)])
+                mend = partial(
+                    model.generate, input=silent, inpaint=[(start / rate, gap.stop / rate)]
+                )
+                with mock.patch.multiple(holding, _NEAREST_RELEASE=1e-3, _RELEASE_GROWTH=1):
+                    straight = mend()[0]  # The first guess, never let go.
                 near = slice(max(0, start - rate // 100), gap.stop + rate // 100)
-                rows.append([distance(clip[:, near], x[:, near]) for x in (mended, silent, faded)])
+                rows.append(
+                    [
+                        distance(clip[:, near], x[:, near])
+                        for x in (mend()[0], silent, faded, straight)
+                    ]
+                )
         means = " | ".join(f"{fmean(column):.2f}" for column in zip(*rows, strict=True))
-        wins = sum(row[0] < min(row[1:]) for row in rows)
+        wins = sum(row[0] < min(row[1:3]) for row in rows)
         print(f"| {1000 * seconds:g} ms | {len(rows)} | {means} | {wins} |", flush=True)
 
 

@@ -74,7 +74,7 @@ def serve(pipe: Connection, race: str, side: str) -> None:
             pipe.send(seconds := timed(work, max(1, round(_SHORTEST_ROUND / seconds))))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak *= 1 if sys.platform == "darwin" else 1024
-        peak = torch.cuda.max_memory_allocated() if DEVICE.type == "cuda" else peak
+        peak = torch.cuda.max_memory_reserved() if DEVICE.type == "cuda" else peak
         if getattr(work, "__name__", "") == "command":
             peak = 0  # This process's memory says nothing of the command's.
         with FlopCounterMode(display=False) as counter:

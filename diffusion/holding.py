@@ -6,7 +6,7 @@ from torch import Tensor
 from unhiss.diffusion.samplers import Denoiser
 
 # Beside a known frame, a free one is let go at this noise level, and each further one earlier.
-_NEAREST_RELEASE, _RELEASE_GROWTH = 1.0, 1.5
+_NEAREST_RELEASE, _RELEASE_GROWTH = 0.1, 1.2
 
 
 def hold(denoise: Denoiser, source: Tensor, release: Tensor) -> Denoiser:

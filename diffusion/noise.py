@@ -24,7 +24,9 @@ class SeededNoise:
         self._shape, self._device, self._source = (len(seeds), *shape), device, source
 
     def __call__(self) -> Tensor:
-        noise = torch.empty(self._shape, device=self._source)
+        # A copy from pageable memory would wait for the device.
+        is_pinned = self._device.type == "cuda" and self._source == "cpu"
+        noise = torch.empty(self._shape, device=self._source, pin_memory=is_pinned)
         for row, generator in zip(noise, self._generators, strict=True):
             row.normal_(generator=generator)
-        return noise.to(self._device)
+        return noise.to(self._device, non_blocking=is_pinned)

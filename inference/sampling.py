@@ -29,7 +29,7 @@ from unhiss.inference.windows import Window, in_windows
 from unhiss.replay import Replayed
 from unhiss.storage.checkpoint import Weights
 
-_STEPS_WORTH_A_GRAPH = 5
+_STEPS_WORTH_A_GRAPH = 6
 
 
 class Sample(NamedTuple):
@@ -50,6 +50,7 @@ class _Networks(NamedTuple):
     main: Diffusion
     early: Diffusion | None
     precision: str
+    may_record: bool = True  # A process can record only one CUDA graph at a time.
 
 
 def _networks(
@@ -81,6 +82,7 @@ def sample(
     """The plan's samples in order. Batches are shared out to `devices` if there are several."""
     count = plan.count
     replicas = [_networks(diffusion, early_weights, plan, x) for x in (None, *devices[1:count])]
+    replicas = [networks._replace(may_record=len(replicas) == 1) for networks in replicas]
     most = 1 if plan.timeline else plan.config.generate.batch_size
     size = max(1, min(most, -(-count // len(replicas))))
     batches = [range(start, min(start + size, count)) for start in range(0, count, size)]
@@ -173,7 +175,7 @@ def _solve(
     noise: NoiseSource,
     anchor: Anchor | None = None,
 ) -> Tensor:
-    (diffusion, early, precision), settings = networks, plan.config.generate
+    (diffusion, early, precision, may_record), settings = networks, plan.config.generate
     sigmas, start = plan.sigmas, noise()
     # The network expects an input of unit variance, also where the schedule stops short.
     x = start / diffusion.process.scalings(torch.tensor(sigmas[0])).c_in.item()
@@ -186,7 +188,7 @@ def _solve(
         sigmas = [top, *(sigma for sigma in sigmas if sigma < 0.99 * top)]
         x = torch.where(release <= top, source + top * start, x)
         denoise = hold(denoise, source, release)
-    if x.is_cuda and settings.compile and len(sigmas) > _STEPS_WORTH_A_GRAPH:
+    if x.is_cuda and may_record and settings.compile and len(sigmas) > _STEPS_WORTH_A_GRAPH:
         denoise = Replayed(denoise, x.device)
     with holding_constants(), autocast(x.device, precision):
         return SAMPLERS[settings.sampler](denoise, x, sigmas, noise)

@@ -65,7 +65,8 @@ class Optimization:
     def _step_adam(self, rate: Tensor, is_finite: Tensor) -> None:
         (group,) = self.adam.param_groups
         stored = {key: group[key] for key in ("lr", "capturable")}  # These suit any device.
-        group.update(lr=rate if rate.is_cuda else float(rate), capturable=rate.is_cuda)
+        is_recorded = rate.is_cuda and torch.cuda.is_current_stream_capturing()
+        group.update(lr=rate if rate.is_cuda else float(rate), capturable=is_recorded)
         if rate.is_cuda:  # GradScaler's way to make a fused optimiser skip.
             self.adam.found_inf = (~is_finite).float()  # type: ignore[attr-defined]
         try:

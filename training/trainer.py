@@ -3,7 +3,7 @@
 import contextlib
 import math
 import secrets
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 
 import torch
@@ -66,8 +66,7 @@ class Trainer:
         self._by_noise = torch.zeros(2, _NOISE_BANDS, device=device)  # Summed losses, and counts.
         self._unread: list[tuple[Tensor, float]] = []  # Each step's loss and norm, and its rate.
         self._shared: DistributedDataParallel | None = None
-        self._add_gradients: Callable[[LossInputs], Tensor] = self._backward
-        self._apply_gradients: Callable[[Tensor], Tensor] = self._optimization.step
+        self._replayed: tuple[Replayed, Replayed] | None = None  # The two halves of a step.
         self.example_mel = self._example_mel()
         self.mel_range: list[float] = []
 
@@ -147,11 +146,14 @@ class Trainer:
             world.device,
             (2 if world.device.type == "cuda" else 0) if workers is None else workers,
         )
-        with contextlib.closing(batches):
+        try:
             while True:
                 with float32_products(world.device, self.precision):
                     self._step(batches)
                 yield
+        finally:
+            self._replayed = None  # Their memory is wanted by a multirun's next job.
+            batches.close()
 
     def take_steps(self) -> list[dict[str, float]]:
         """The loss, gradient norm and learning rate of each step since the last call."""
@@ -200,8 +202,10 @@ class Trainer:
         if world.size > 1:
             self._shared = DistributedDataParallel(self.diffusion)
         elif world.device.type == "cuda" and train.compile:
-            self._add_gradients = Replayed(self._backward, world.device)
-            self._apply_gradients = Replayed(self._optimization.step, world.device)
+            self._replayed = (
+                Replayed(self._backward, world.device),
+                Replayed(self._optimization.step, world.device),
+            )
 
     def _has_long_budget(self) -> bool:
         train, length = self.config.train, AudioFormat.of(self.config.dataset).segment_length
@@ -212,13 +216,14 @@ class Trainer:
 
     def _step(self, batches: Iterator[Batch]) -> None:
         train, device = self.config.train, self.world.device
+        add_gradients, apply_gradients = self._replayed or (self._backward, self._optimization.step)
         losses = []
         for left in range(train.accumulate, 0, -1):
             inputs = self._corrupt(next(batches), train.seed, train.label_dropout)
             with self._shared.no_sync() if self._shared and left > 1 else contextlib.nullcontext():
-                losses.append(self._add_gradients(inputs))
+                losses.append(add_gradients(inputs))
         rate = learning_rate(train, self.step, self.used)
-        norm = self._apply_gradients(torch.full((), rate, device=device))
+        norm = apply_gradients(torch.full((), rate, device=device))
         self.average.update()
         self.step += 1
         self.examples += train.accumulate * train.batch_size_per_gpu * self.world.size

@@ -1,13 +1,16 @@
 """CUDA graphs: a step of a thousand small kernels, launched as one."""
 
 import functools
-import warnings
+import gc
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
+
+from unhiss.devices import is_out_of_memory
+from unhiss.errors import InputError
 
 
 @functools.cache
@@ -25,7 +28,6 @@ class Replayed:
     def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
         self._function, self._device = function, device
         self._calls = 0
-        self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, *arguments: Any) -> Tensor:
         self._calls += 1
@@ -34,8 +36,6 @@ class Replayed:
                 return self._aside(lambda: self._function(*arguments))
             if self._calls == 2:
                 self._record(arguments)
-            if self._graph is None:
-                return self._function(*arguments)
             for kept, given in zip(self._inputs, pytree.tree_leaves(arguments), strict=True):
                 if kept is not None:
                     kept.copy_(given)
@@ -61,11 +61,23 @@ class Replayed:
             finally:
                 graph.capture_end()
 
+        # cuBLAS's workspace must be the graph's own, or the end of another graph would free it.
+        torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()  # A graph has memory of its own, and cannot reclaim any.
+        was_collecting = gc.isenabled()
+        gc.disable()  # Collecting another graph would spoil this one.
         try:
             self._output = self._aside(recording)
         except RuntimeError as error:
-            reason = str(error.__context__ or error).splitlines()[0]
-            warnings.warn(f"Going on without a CUDA graph, more slowly: {reason}", stacklevel=1)
-        else:
-            self._graph, self._inputs = graph, pytree.tree_leaves(copies)
+            if is_out_of_memory(error):
+                raise
+            # Going on without it is not safe: the allocator may still think that it is recording.
+            raise InputError(
+                "The network cannot be recorded as a CUDA graph. Set train.compile=false and "
+                f"generate.compile=false. ({str(error.__context__ or error).splitlines()[0]})"
+            ) from None
+        finally:
+            torch._C._cuda_clearCublasWorkspaces()
+            if was_collecting:
+                gc.enable()
+        self._graph, self._inputs = graph, pytree.tree_leaves(copies)

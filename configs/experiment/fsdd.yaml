@@ -14,9 +14,8 @@ train:
   name: fsdd
   max_minutes: 10
   iters_per_ckpt: 2000
-# Guidance and few ancestral steps make digits clearer, and autoguidance restores their variety.
+# Guidance makes digits clearer, and autoguidance restores their variety.
 generate:
-  sampler: ancestral
   steps: 12
   guidance: 3
   guidance_max_sigma: 12

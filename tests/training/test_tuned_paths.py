@@ -1,6 +1,7 @@
 """Each way of going faster gives what the plain way does."""
 
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 import torch
@@ -91,13 +92,10 @@ def test_without_a_compiler_it_says_so_once_and_goes_on(project, monkeypatch, ca
         raise RuntimeError("No working C++ compiler found")
 
     monkeypatch.setattr(torch, "compile", fail)
-    monkeypatch.setattr(compiling, "_can_compile", compiling.functools.cache(unwrapped))
+    monkeypatch.setattr(compiling, "_can_compile", cache(compiling._can_compile.__wrapped__))
     both = "train.compile=true", "generate.compile=true", "generate.n_samples=1"
     project.train(*both, "train.n_iters=2", "train.iters_per_ckpt=1")
     assert capsys.readouterr().err.count("goes on without it") == 1 and project.checkpoint(2)
-
-
-unwrapped = compiling._can_compile.__wrapped__
 
 
 @pytest.mark.parametrize(
@@ -136,7 +134,7 @@ def test_cuda_graphs_follow_the_plain_steps_and_never_wait(new_trainer, recipe):
             next(running)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert trainer._add_gradients._graph and trainer._apply_gradients._graph
+    assert all(half._graph for half in trainer._replayed)
     replayed = torch.tensor([[step["loss"], step["grad_norm"]] for step in trainer.take_steps()])
     torch.testing.assert_close(replayed, plain, rtol=2e-3, atol=0)
 
@@ -164,31 +162,34 @@ def test_a_cuda_graph_skips_steps_that_are_not_finite(new_trainer, monkeypatch):
     for value in 0, 0, 0, torch.inf, 0:
         spoiler.fill_(value)
         next(running)
-        weights.append(torch.nn.utils.parameters_to_vector(trainer.diffusion.parameters()))
+        weights.append(torch.nn.utils.parameters_to_vector(trainer.diffusion.parameters()).detach())
     trainer.take_steps()
     assert trainer.skipped == 1 and torch.equal(weights[2], weights[3])
     assert weights[4].isfinite().all() and not torch.equal(weights[3], weights[4])
 
 
 @needs_cuda
-def test_a_network_that_cannot_be_recorded_trains_without_a_graph(new_trainer, monkeypatch):
-    plain, forward = history(new_trainer("frame", device="cuda")), Diffusion.forward
-    monkeypatch.setattr(
-        Diffusion, "forward", lambda *inputs: forward(*inputs) + 0 * float(inputs[1].sum())
-    )
-    with pytest.warns(UserWarning, match="without a CUDA graph"):
-        fallen_back = history(new_trainer("frame", "train.compile=auto", device="cuda"))
-    torch.testing.assert_close(fallen_back, plain, rtol=2e-3, atol=0)
+def test_previews_validation_and_resuming_leave_the_graphs_intact(project):
+    common = "train.device=cuda train.num_workers=0 train.decay_fraction=0 generate.steps=8".split()
+    project.train(*common, "train.n_iters=12", "train.name=plain")
+    busy = "train.compile=auto", "train.iters_per_ckpt=3", "generate.n_samples=2", "train.name=busy"
+    for steps in 7, 12:
+        project.train(*common, *busy, f"train.n_iters={steps}")
+    weights = (project.checkpoint(12, name)["model_state_dict"] for name in ("plain", "busy"))
+    torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
 
 
 @needs_cuda
 @pytest.mark.parametrize("recipe", ["frame", "phase", "wavenet", "sashimi"])
-def test_sampling_from_a_cuda_graph_gives_the_plain_sound(new_trainer, recipe, recwarn):
-    history(trainer := new_trainer(recipe, "generate.guidance_max_sigma=3", device="cuda"))
+def test_sampling_from_a_cuda_graph_gives_the_plain_sound(new_trainer, recipe):
+    trainer = new_trainer(recipe, "generate.guidance_max_sigma=3", device="cuda")
+    trainer.start(None)
     checkpoint, sounds = trainer.checkpoint(), []
-    for checkpoint.config.generate.compile in False, "auto":
-        checkpoint.config.generate.precision = "fp32"
-        model = unhiss.Model(checkpoint, checkpoint.model_state_dict, torch.device("cuda"))
+    weights = {
+        name: x + 0.03 * torch.randn_like(x) for name, x in checkpoint.model_state_dict.items()
+    }
+    for setting in False, "auto":
+        checkpoint.config.set("generate.compile", setting)
+        model = unhiss.Model(checkpoint, weights, torch.device("cuda"))
         sounds.append(model.generate(2, steps=8))
     assert (sounds[0] - sounds[1]).norm() < 1e-3 * sounds[0].norm()
-    assert not [warning for warning in recwarn if "CUDA graph" in str(warning.message)]
