@@ -66,9 +66,7 @@ def variation(model: unhiss.Model, clips: list[Tensor]) -> None:
 
 def inpainting(model: unhiss.Model, clips: list[Tensor]) -> None:
     """Gaps are where the sound is within 30 dB of its peak. The model gets them as silence."""
-    print(
-        "\n| Gap | Count | Inpainted | Silence | Crossfade | No network | Closer than silence and a crossfade |"
-    )
+    print("\n| Gap | Count | Inpainted | Silence | Crossfade | First guess | Closer than both |")
     print("|---|---|---|---|---|---|---|")
     rate, random = model.sampling_rate, np.random.default_rng(0)
     for seconds in GAPS:
