@@ -42,6 +42,8 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --editable ".[dev]"
 	touch $@ .venv/installed
 
+# A peer depends on outdated stubs for numpy, which would mislead mypy.
 .venv/installed-bench: .venv/installed-dev
 	$(BIN)/python -m pip install --editable ".[bench]"
+	$(BIN)/python -m pip uninstall --yes data-science-types
 	touch $@

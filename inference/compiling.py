@@ -28,11 +28,11 @@ def is_long(network: nn.Module, frames: float, device: torch.device) -> bool:
     return weights * frames >= _LONG_WORK.get(device.type, torch.inf)
 
 
-def compile_if(setting: bool | str, is_long: bool, network: nn.Module, precision: str) -> bool:
+def compile_if(setting: bool | str, is_long: bool, network: nn.Module) -> bool:
     """Compile each block in place, if `setting` (true, false or auto) asks for it and it can be."""
     device = next(network.parameters()).device
     if setting == "auto":
-        is_tiled = isinstance(network, WaveNet) and device.type == "cpu" and precision == "fp32"
+        is_tiled = isinstance(network, WaveNet) and device.type == "cpu"
         setting = is_long and device.type != "mps" and not is_tiled
     if not setting or not _can_compile(device):
         return False

@@ -26,6 +26,7 @@ def encoding_for(plan: Plan, number: int, step: int, source: str | None = None) 
         "loop": settings.loop or None,
         "input": source,
         "mel_path": settings.mel_path if settings.mel_name else None,
+        "precision": None if settings.precision == "auto" else settings.precision,
         "mel_axes": None if settings.mel_axes == "auto" else settings.mel_axes,
     }
     values |= {name: value for name, value in optional.items() if value is not None}

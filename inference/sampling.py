@@ -69,7 +69,7 @@ def _networks(
         replica = copy.deepcopy(diffusion).to(device)
         if weights is not None:
             replica.backbone.load_state_dict(weights)
-        compile_if(settings.compile, is_long_job, replica.backbone, precision)
+        compile_if(settings.compile, is_long_job, replica.backbone)
         return replica
 
     is_autoguided = early_weights and settings.autoguidance != 1

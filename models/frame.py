@@ -22,6 +22,14 @@ def modulated_norm(tokens: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return torch.addcmul(shift, F.layer_norm(tokens, tokens.shape[-1:]), 1 + scale)
 
 
+def _attend(qkv: Tensor) -> Tensor:
+    """A CPU's fused attention takes five times as long in bf16 as in float32."""
+    if not qkv.is_cpu:
+        return F.scaled_dot_product_attention(*qkv)
+    with torch.autocast("cpu", enabled=False):
+        return F.scaled_dot_product_attention(*qkv.float()).to(qkv.dtype)
+
+
 class _Block(nn.Module):
     """Attention, then a three-tap filter and an MLP, each under adaptive layer norm."""
 
@@ -37,8 +45,7 @@ class _Block(nn.Module):
     def forward(self, tokens: Tensor, context: Tensor) -> Tensor:
         scale, shift, mlp_scale, mlp_shift = self.modulation(context)[:, None].chunk(4, dim=-1)
         qkv = self.qkv(modulated_norm(tokens, scale, shift))
-        q, k, v = rearrange(qkv, "b n (part h d) -> part b h n d", part=3, d=HEAD_WIDTH)
-        attended = F.scaled_dot_product_attention(q, k, v)
+        attended = _attend(rearrange(qkv, "b n (part h d) -> part b h n d", part=3, d=HEAD_WIDTH))
         tokens = tokens + self.attention_out(rearrange(attended, "b h n d -> b n (h d)"))
 
         hidden = modulated_norm(tokens, mlp_scale, mlp_shift)

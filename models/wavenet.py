@@ -47,8 +47,7 @@ class _Layer(nn.Module):
         self, state: Tensor, skips: Tensor, context: Tensor, mel: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """If you change `plain`, call it alone here: `tiled` has gradients written by hand."""
-        is_tiled = state.is_cpu and state.dtype == torch.float32
-        compute = self.tiled if is_tiled and not torch.compiler.is_compiling() else self.plain
+        compute = self.tiled if state.is_cpu and not torch.compiler.is_compiling() else self.plain
         return compute(state, skips, self.context(context), mel)
 
     def plain(
@@ -78,9 +77,9 @@ class _Layer(nn.Module):
             if (held := constant_if_room((self, mel), 2 * state.nbytes, projection)) is not None:
                 mel, mel_weight = held, None
         dilated = doubled_signal(self.dilated.weight), doubled_signal(self.dilated.bias)
-        weights = mel_weight, *dilated, self.out.weight, self.out.bias
-        centre = state + offset[:, None]
-        return TiledLayer.apply(state, skips, centre, mel, *weights, self.dilation)
+        others = mel, mel_weight, *dilated, self.out.weight, self.out.bias
+        cast = (None if x is None else x.to(state.dtype) for x in others)  # As autocast would.
+        return TiledLayer.apply(state, skips, state + offset[:, None], *cast, self.dilation)
 
 
 class WaveNet(nn.Module):

@@ -1,4 +1,4 @@
-"""A WaveNet layer for a CPU in float32, with its gradients written out.
+"""A WaveNet layer for a CPU, with its gradients written out.
 
 It computes what `_Layer.plain` in wavenet.py does, and keeps half as much for the gradients. Each
 tap is a product with shifted rows, so none is copied. tanh(s) is 2 sigmoid(2 s) - 1, so one
@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 _KEPT = math.sqrt(0.5)
-_ROWS = 4096  # In a tile, whose products then stay in the cache.
+# In a tile, whose products then stay in the cache. Each bf16 product has more to set up.
+_ROWS, _HALF_PRECISION_ROWS = 4096, 16_384
 
 
 def doubled_signal(rows: Tensor) -> Tensor:
@@ -25,7 +26,8 @@ def doubled_signal(rows: Tensor) -> Tensor:
 
 def _tiles(state: Tensor) -> Iterator[tuple[int, slice]]:
     clips, length, _ = state.shape
-    size = -(-length // -(-length // _ROWS))
+    most = _HALF_PRECISION_ROWS if state.itemsize == 2 else _ROWS
+    size = -(-length // -(-length // most))
     for clip, start in itertools.product(range(clips), range(0, length, size)):
         yield clip, slice(start, min(start + size, length))
 
@@ -107,17 +109,17 @@ class TiledLayer(torch.autograd.Function):
             d_gated = (d_outputs[1] @ from_outputs[1]).addmm_(d_outputs[0], from_outputs[0])
             (gate, signal), (d_gate, d_signal) = sigmoids.chunk(2, dim=1), d_tile.chunk(2, dim=1)
             shifted = signal - 0.5
-            d_gate.copy_(shifted * d_gated)
-            d_signal.copy_(gate * d_gated)
+            torch.mul(shifted, d_gated, out=d_gate)
+            torch.mul(gate, d_gated, out=d_signal)
             torch.ops.aten.sigmoid_backward(d_tile, sigmoids, grad_input=d_tile)
-            gated, ones = shifted.mul_(gate), d_tile.new_ones(len(d_tile))
+            gated = shifted.mul_(gate)
             pairs = _taps(d_tile, centre[clip], rows, ctx.dilation)
             d_weights.append(
                 [
                     torch.cat([inside.T @ reached for inside, reached in pairs], dim=1),
-                    ones @ d_tile,
+                    d_tile.sum(0),
                     2 * torch.cat([part.T @ gated for part in d_outputs]),
-                    torch.cat([ones @ part for part in d_outputs]),
+                    torch.cat([part.sum(0) for part in d_outputs]),
                 ]
             )
             if d_mel is not None:

@@ -193,7 +193,7 @@ class Trainer:
         train, world, backbone = self.config.train, self.world, self.diffusion.backbone
         if world.device.type == "cpu":
             keep_freed_memory()
-        if compile_if(train.compile, self._has_long_budget(), backbone, self.precision):
+        if compile_if(train.compile, self._has_long_budget(), backbone):
             world.say("Compiling the network, which takes a minute or so.")
         for block in blocks_of(backbone) if train.activation_checkpointing else ():
             block.forward = partial(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -62,7 +63,8 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 @contextmanager
 def float32_products(device: torch.device, precision: str) -> Iterator[None]:
     """On CUDA, whether products of float32 use TF32. Unlike autocast, it covers gradients too."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn) if device.type == "cuda" else ()
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
+    backends = backends if device.type == "cuda" else []
     before = [backend.allow_tf32 for backend in backends]
     try:
         for backend in backends:

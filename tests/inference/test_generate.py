@@ -62,7 +62,7 @@ def test_python_previews_and_the_command_give_the_same_sound(project):
     project.generate("generate.n_samples=2", f"generate.output_dir={project.root}/out")
     previews, generated = sounds(project.run() / "waveforms" / "30"), sounds(project.root / "out")
     np.testing.assert_equal(previews, generated)
-    audio = unhiss.load(project.run(), device="cpu").generate(2)[1, 0]
+    audio = unhiss.load(project.run(), device="cpu", precision="fp32").generate(2)[1, 0]
     np.testing.assert_allclose(
         audio / max(1, audio.abs().max()), generated["low/0k_1.wav"], atol=1e-4
     )

@@ -122,9 +122,13 @@ def test_a_long_sound_starts_as_the_short_one_and_is_made_as_it_is_read(model, m
 def test_a_loop_does_not_step_at_its_join(model, rate):
     sound = tone(samples=3000, rate=rate)[:, 110:1500]
     (loop,) = model.generate(input=sound, input_rate=rate, loop=True, steps=12)
-    usual = sound.diff().abs().max()
-    assert loop.shape == sound.shape and abs(sound[0, 0] - sound[0, -1]) > 2 * usual
-    assert loop.roll(100)[:, :200].diff().abs().max() < 1.5 * usual
+
+    def step_over_its_neighbours(audio):
+        steps = audio[0].roll(50)[:100].diff().abs()
+        return steps[45:54].max() / torch.cat([steps[:40], steps[54:]]).max()
+
+    assert loop.shape == sound.shape
+    assert step_over_its_neighbours(loop) < 1.5 < 2 < step_over_its_neighbours(sound)
 
 
 def test_a_morph_runs_from_one_sound_to_the_other(model):

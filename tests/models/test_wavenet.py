@@ -72,6 +72,22 @@ def test_the_tiled_layer_gives_the_plain_ones_values_and_gradients(monkeypatch, 
     torch.testing.assert_close([tiled, held], [plain, [plain[0]] * 2], atol=2e-4, rtol=1e-4)
 
 
+def test_in_bf16_the_tiled_layer_is_about_as_exact_as_the_plain_one(monkeypatch):
+    network, (x, weights) = tiny(n_mels=5), torch.randn(2, 2, 1, 400)
+    condition = Condition(mel=torch.randn(2, 5, 100))
+
+    def results(is_half):
+        with torch.autocast("cpu", enabled=is_half):
+            output = network(x, TIME, condition).float()
+        gradients = torch.autograd.grad((output * weights).sum(), [*network.parameters()])
+        return output, torch.cat([gradient.flatten() for gradient in gradients])
+
+    exact, tiled = results(False), results(True)
+    monkeypatch.setattr(_Layer, "tiled", _Layer.plain)
+    for truth, ours, plain in zip(exact, tiled, results(True), strict=True):
+        assert 0 < (ours - truth).norm() < 2 * (plain - truth).norm()
+
+
 @pytest.mark.parametrize(("room", "projections"), [(2**30, 4), (7000, 2), (0, 0)])
 @torch.no_grad()
 def test_a_mel_is_stretched_once_and_projected_once_as_far_as_there_is_room(

@@ -60,9 +60,14 @@ def test_activation_checkpointing_changes_nothing_and_keeps_less(new_trainer, re
     assert torch.equal(results[0][0], results[1][0]) and results[1][1] < results[0][1]
 
 
-def test_bf16_follows_fp32_in_training_and_sampling(new_trainer, trained):
-    half, full = (history(new_trainer("frame", f"train.precision={x}")) for x in ("bf16", "fp32"))
-    assert not torch.equal(half, full) and torch.allclose(half, full, rtol=0.02)
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_bf16_follows_fp32_in_training(new_trainer, recipe):
+    half, full = (history(new_trainer(recipe, f"train.precision={x}")) for x in ("bf16", "fp32"))
+    assert not torch.equal(half, full)
+    torch.testing.assert_close(half, full, rtol=0.03, atol=0)
+
+
+def test_bf16_follows_fp32_in_sampling(trained):
     half, full = (
         torch.fft.rfft(unhiss.load(trained.run(), device="cpu", precision=x).generate(2)).abs()
         for x in ("bf16", "fp32")

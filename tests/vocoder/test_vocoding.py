@@ -112,7 +112,7 @@ def test_mel_path_renders_one_or_all_and_bad_requests_are_refused(
     out, folder = f"generate.output_dir={tmp_path}/out", f"generate.mel_path={tmp_path}"
     vocoder.generate(out, folder, "generate.mel_name=one")
     assert "loud.npy is far too loud" in refusal(vocoder.generate, out, folder)
-    assert (tmp_path / "out/one.wav").read_bytes() == (tmp_path / "out/0k_0.wav").read_bytes()
+    np.testing.assert_equal(*(soundfile.read(tmp_path / f"out/{x}.wav") for x in ("one", "0k_0")))
     for overrides, message in {
         (f"generate.input={tmp_path}/none",): "does not exist",
         (f"generate.input={tmp_path}", folder): "Drop one",
