@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
@@ -46,7 +47,7 @@ def load_batches(
         generator=torch.Generator(),  # Leaves the global random state alone.
     )
     move = _prefetch if device.type == "cuda" else _move
-    for numbers, raw in move(loader, device):
+    for numbers, raw in move(loader if num_workers else _read_ahead(loader), device):
         audio = (raw.samples.float() * raw.gains[..., None, None]).sum(1)
         one_hot = raw.labels[..., None] == torch.arange(n_labels, device=device)
         labels = (one_hot * raw.shares[..., None]).sum(1) if n_labels else None
@@ -59,6 +60,16 @@ def _outlast_signals(worker: int) -> None:
     for name in "SIGINT", "SIGHUP":
         signal.signal(getattr(signal, name, signal.SIGINT), signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(300))  # Ends it if nothing else has.
+
+
+def _read_ahead(batches: Iterable[_Numbered]) -> Iterator[_Numbered]:
+    """A thread makes the next batch while torch computes, which it does without the GIL."""
+    source = iter(batches)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, source, None)
+        while batch := coming.result():
+            coming = thread.submit(next, source, None)
+            yield batch
 
 
 def _move(batches: Iterable[_Numbered], device: torch.device) -> Iterator[_Numbered]:

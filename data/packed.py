@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from unhiss.atomic import remove_partial_files
 from unhiss.data.cache import cache_folder, digest, map_with_progress, writing_cache
 
 _ABANDONED_SECONDS = 600
+_SEEKING = threading.Lock()
 _IN_MEMORY = 1 << 22  # Bytes of one array that wait for their turn in memory, and not on disk.
 # (an array's number, a function that takes its blocks [rows, width]) -> plain values about it
 Filler = Callable[[int, Callable[[np.ndarray], object]], Any]
@@ -115,5 +117,6 @@ class PackedRows:
 def _read_at(file: IO[bytes], place: int, size: int) -> bytes:
     if hasattr(os, "pread"):  # Forked workers share the file's position.
         return os.pread(file.fileno(), size, place)
-    file.seek(place)
-    return file.read(size)
+    with _SEEKING:  # So does the thread that reads ahead.
+        file.seek(place)
+        return file.read(size)

@@ -5,6 +5,7 @@ world size, and makes a count of examples all that resuming needs.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,11 @@ def crop_ranges(corpus: Corpus, length: int, crop: str = "auto") -> np.ndarray:
     return np.concatenate([one_shots, corpus.stretches[~is_one_shot[corpus.stretches[:, 0]]]])
 
 
+@lru_cache(maxsize=8)
+def _shuffle_keys(seed: int, epoch: int) -> list[int]:
+    return np.random.default_rng([seed, 0, epoch]).integers(2**63, size=8).tolist()
+
+
 class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
     """Segments from the corpus's `ranges`. Indexing takes the example numbers of a whole batch.
 
@@ -73,7 +79,6 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         # A long range gets a place in the epoch for each segment that it holds.
         self._last_places = np.maximum(1, (ranges[:, 2] - ranges[:, 1]) // length).cumsum() - 1
         self.epoch_size = int(self._last_places[-1]) + 1
-        self._epoch, self._keys = -1, [0]
 
     def plain(self, ranges: np.ndarray | None = None) -> "Segments":
         """The same audio, or these `ranges` of it, with no augmentation and in a fixed order."""
@@ -110,10 +115,7 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
 
     def place_at(self, position: int) -> int:
         epoch, place = divmod(position, self.epoch_size)
-        if epoch != self._epoch:
-            keys = np.random.default_rng([self.seed, 0, epoch]).integers(2**63, size=8)
-            self._epoch, self._keys = epoch, keys.tolist()
-        return shuffled(place, self.epoch_size, self._keys)
+        return shuffled(place, self.epoch_size, _shuffle_keys(self.seed, epoch))
 
     def _crop(self, place: int, random: np.random.Generator) -> tuple[int, int]:
         clip, start, end = self.ranges[self._last_places.searchsorted(place)].tolist()
