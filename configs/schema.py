@@ -270,7 +270,7 @@ class TrainConfig:
     device: str = key(
         "auto", "`auto`: CUDA, else MPS, else the CPU.", choices=("auto", "cuda", "mps", "cpu")
     )
-    num_workers: int | None = key(None, "Loader processes. Null: 2 on CUDA, else none.", 0, 256)
+    num_workers: int | None = key(None, "Loader processes. Null: 2 on CUDA, else a thread.", 0, 256)
     seed: int = key(0, "Decides the initial weights, data order and noise.", 0, _LARGEST_SEED)
 
 
