@@ -21,7 +21,7 @@ from unhiss.inference.pieces import MelInput
 from unhiss.inference.plan import Plan
 from unhiss.inference.sampling import Sample, Streamed, sample, stream
 from unhiss.inference.sources import Source
-from unhiss.inference.weights import choose_weights, swept_settings
+from unhiss.inference.weights import apply_sweep, choose_weights
 from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.export import write_export
@@ -161,11 +161,8 @@ def load(
     given = {"ckpt_iter": ckpt_iter, "sigma_rel": sigma_rel, "use_sweep": use_sweep}
     request = Config.from_dict({"generate": given}).generate
     checkpoint, _, run = open_checkpoint(user_path(path), ckpt_iter, "ckpt_iter")
-    if run and use_sweep and (found := swept_settings(run, checkpoint.step)):
-        for name, value in found[0].items():
-            checkpoint.config.set(name, value)
-        if sigma_rel is None:
-            request.sigma_rel = checkpoint.config.generate.sigma_rel
+    if run and use_sweep and apply_sweep(checkpoint, run, set()) and sigma_rel is None:
+        request.sigma_rel = checkpoint.config.generate.sigma_rel
     checkpoint.config.set("generate.precision", precision)
     checkpoint.config.generate.n_samples = None  # The run's was about its previews.
     weights, _ = choose_weights(checkpoint, run, request)

@@ -18,7 +18,7 @@ from unhiss.configs.schema import Config
 from unhiss.devices import choose_device
 from unhiss.errors import InputError, abridge
 from unhiss.inference.model import Model
-from unhiss.inference.weights import choose_weights, swept_settings
+from unhiss.inference.weights import apply_sweep, choose_weights
 from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint
 from unhiss.storage.names import run_folder
@@ -69,7 +69,7 @@ def open_job(job: Job) -> Opened:
     for keys in STEP_KEYS, _AVERAGE_KEYS:  # Either key of a pair replaces both.
         typed |= keys if typed & keys else set()
     if run and asked.use_sweep:
-        _apply_sweep(checkpoint, run, typed)
+        _announce_sweep(apply_sweep(checkpoint, run, typed), run, checkpoint.step)
     return Opened(checkpoint, run, typed)
 
 
@@ -77,14 +77,11 @@ def is_sampling_key(name: str) -> bool:
     return name.startswith(("generate.", "evaluate.")) or name in SAMPLING_KEYS
 
 
-def _apply_sweep(checkpoint: Checkpoint, run: RunFolder, typed: set[str]) -> None:
-    if found := swept_settings(run, checkpoint.step):
-        settings, file = found
-        for name in settings.keys() - typed:
-            checkpoint.config.set(name, settings[name])
+def _announce_sweep(file: Path | None, run: RunFolder, step: int) -> None:
+    if file:
         print(f"Settings are from the sweep in {file}. generate.use_sweep=false ignores it.")
     elif others := [x for x in run.steps() if any(run.evaluation(x).glob("sweep_*.json"))]:
-        print(f"The sweep of step {others[-1]} does not apply to step {checkpoint.step}.")
+        print(f"The sweep of step {others[-1]} does not apply to step {step}.")
 
 
 def _find_run(job: Job) -> Path:
