@@ -261,7 +261,7 @@ class TrainConfig:
     )
     compile: bool | str = key(
         "auto",
-        "`auto`: CUDA graphs, and `torch.compile` for a long budget. True: both. False: neither.",
+        "`auto`: `torch.compile` for a long budget. True: always, and CUDA graphs too.",
         choices=("auto",),
     )
     activation_checkpointing: bool = key(

@@ -188,7 +188,8 @@ def _solve(
         sigmas = [top, *(sigma for sigma in sigmas if sigma < 0.99 * top)]
         x = torch.where(release <= top, source + top * start, x)
         denoise = hold(denoise, source, release)
-    if x.is_cuda and may_record and settings.compile and len(sigmas) > _STEPS_WORTH_A_GRAPH:
+    wants_graph = settings.compile is True and len(sigmas) > _STEPS_WORTH_A_GRAPH
+    if x.is_cuda and may_record and wants_graph:
         denoise = Replayed(denoise, x.device)
     with holding_constants(), autocast(x.device, precision):
         return SAMPLERS[settings.sampler](denoise, x, sigmas, noise)

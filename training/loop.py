@@ -134,8 +134,8 @@ class Loop:
 
     def _review(self) -> None:
         remedy = "Its checkpoint is saved. Lower generate.batch_size, and run the command again."
-        if self._trainer.world.device.type == "cuda":
-            remedy += " With train.compile=false, previews can reuse the memory of training."
+        if self._trainer.world.device.type == "cuda" and self._trainer.config.train.compile is True:
+            remedy += " With train.compile=auto, previews can reuse the memory of training."
         with explain_out_of_memory(f"The preview of step {self._trainer.step}", remedy):
             message = review(self._trainer, self._previews, self._quality, self._metrics)
         if self._world.is_writer and (thinned := thin_checkpoints(self._trainer, self._history)):

@@ -201,7 +201,7 @@ class Trainer:
             )
         if world.size > 1:
             self._shared = DistributedDataParallel(self.diffusion)
-        elif world.device.type == "cuda" and train.compile:
+        elif world.device.type == "cuda" and train.compile is True:
             self._replayed = (
                 Replayed(self._backward, world.device),
                 Replayed(self._optimization.step, world.device),

@@ -73,8 +73,8 @@ class Replayed:
                 raise
             # Going on without it is not safe: the allocator may still think that it is recording.
             raise InputError(
-                "The network cannot be recorded as a CUDA graph. Set train.compile=false and "
-                f"generate.compile=false. ({str(error.__context__ or error).splitlines()[0]})"
+                "The network cannot be recorded as a CUDA graph. Set train.compile=auto and "
+                f"generate.compile=auto. ({str(error.__context__ or error).splitlines()[0]})"
             ) from None
         finally:
             torch._C._cuda_clearCublasWorkspaces()

@@ -40,6 +40,12 @@ def new_trainer(project):
     return make
 
 
+@pytest.fixture
+def graphs_alone(monkeypatch):
+    """`compile=true` then records CUDA graphs, and compiles nothing."""
+    monkeypatch.setattr(compiling, "_can_compile", lambda device: False)
+
+
 def history(trainer, steps=5):
     """The loss and the gradient's norm at each step."""
     running = trainer.steps()
@@ -128,10 +134,13 @@ def test_optimiser_state_of_other_shapes_is_refused(new_trainer):
 
 @needs_cuda
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_cuda_graphs_follow_the_plain_steps_and_never_wait(new_trainer, recipe):
+@pytest.mark.parametrize("has_graphs", [False, True])
+def test_cuda_follows_the_plain_steps_and_never_waits(
+    new_trainer, graphs_alone, recipe, has_graphs
+):
     settings = "train.accumulate=2", "train.activation_checkpointing=true"
     plain = history(new_trainer(recipe, settings[0], device="cuda"), 8)
-    trainer = new_trainer(recipe, *settings, "train.compile=auto", device="cuda")
+    trainer = new_trainer(recipe, *settings, f"train.compile={has_graphs}", device="cuda")
     running = trainer.steps()
     for step in range(8):
         torch.cuda.set_sync_debug_mode("error" if step > 1 else "default")
@@ -139,7 +148,7 @@ def test_cuda_graphs_follow_the_plain_steps_and_never_wait(new_trainer, recipe):
             next(running)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert all(half._graph for half in trainer._replayed)
+    assert sum(bool(half._graph) for half in trainer._replayed or ()) == 2 * has_graphs
     replayed = torch.tensor([[step["loss"], step["grad_norm"]] for step in trainer.take_steps()])
     torch.testing.assert_close(replayed, plain, rtol=2e-3, atol=0)
 
@@ -154,15 +163,15 @@ def test_cuda_graphs_follow_the_plain_steps_and_never_wait(new_trainer, recipe):
 )
 def test_compiling_and_lower_precisions_follow_fp32_on_cuda(new_trainer, recipe, setting):
     plain = history(new_trainer(recipe, device="cuda"))
-    tuned = history(new_trainer(recipe, "train.compile=auto", setting, device="cuda"))
+    tuned = history(new_trainer(recipe, setting, device="cuda"))
     torch.testing.assert_close(tuned, plain, rtol=0.03, atol=0)
 
 
 @needs_cuda
-def test_a_cuda_graph_skips_steps_that_are_not_finite(new_trainer, monkeypatch):
+def test_a_cuda_graph_skips_steps_that_are_not_finite(new_trainer, graphs_alone, monkeypatch):
     spoiler, forward = torch.zeros((), device="cuda"), Diffusion.forward
     monkeypatch.setattr(Diffusion, "forward", lambda *inputs: forward(*inputs) + spoiler)
-    trainer = new_trainer("frame", "train.compile=auto", device="cuda")
+    trainer = new_trainer("frame", "train.compile=true", device="cuda")
     running, weights = trainer.steps(), []
     for value in 0, 0, 0, torch.inf, 0:
         spoiler.fill_(value)
@@ -174,10 +183,10 @@ def test_a_cuda_graph_skips_steps_that_are_not_finite(new_trainer, monkeypatch):
 
 
 @needs_cuda
-def test_previews_validation_and_resuming_leave_the_graphs_intact(project):
+def test_previews_validation_and_resuming_leave_the_graphs_intact(project, graphs_alone):
     common = "train.device=cuda train.num_workers=0 train.decay_fraction=0 generate.steps=8".split()
     project.train(*common, "train.n_iters=12", "train.name=plain")
-    busy = "train.compile=auto", "train.iters_per_ckpt=3", "generate.n_samples=2", "train.name=busy"
+    busy = "train.compile=true", "train.iters_per_ckpt=3", "generate.n_samples=2", "train.name=busy"
     for steps in 7, 12:
         project.train(*common, *busy, f"train.n_iters={steps}")
     weights = (project.checkpoint(12, name)["model_state_dict"] for name in ("plain", "busy"))
@@ -186,14 +195,14 @@ def test_previews_validation_and_resuming_leave_the_graphs_intact(project):
 
 @needs_cuda
 @pytest.mark.parametrize("recipe", ["frame", "phase", "wavenet", "sashimi"])
-def test_sampling_from_a_cuda_graph_gives_the_plain_sound(new_trainer, recipe):
+def test_sampling_from_a_cuda_graph_gives_the_plain_sound(new_trainer, graphs_alone, recipe):
     trainer = new_trainer(recipe, "generate.guidance_max_sigma=3", device="cuda")
     trainer.start(None)
     checkpoint, sounds = trainer.checkpoint(), []
     weights = {
         name: x + 0.03 * torch.randn_like(x) for name, x in checkpoint.model_state_dict.items()
     }
-    for setting in False, "auto":
+    for setting in False, True:
         checkpoint.config.set("generate.compile", setting)
         model = unhiss.Model(checkpoint, weights, torch.device("cuda"))
         sounds.append(model.generate(2, steps=8))
