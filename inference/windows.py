@@ -13,6 +13,7 @@ from torch import Tensor
 from unhiss.data.segments import PEAK
 from unhiss.inference.build import AudioFormat
 from unhiss.inference.sources import Source
+from unhiss.inference.stereo import StereoImage
 from unhiss.inference.timeline import FADE_SECONDS, Timeline, excerpt
 
 
@@ -54,11 +55,16 @@ def _from_input(
     known = known[:, None].expand(-1, audio.channels, -1) if is_split else known[None]
     # Turning the whole result down would alter the samples that are kept.
     ceiling = max(peak, 1 - 2**-15) if timeline.keeps_input else None
+    image = StereoImage(timeline, source.audio) if len(source.audio) == 2 else None
 
-    def render_at_its_level(window: Window) -> Tensor:
-        return render(window._replace(audio=window.audio * gain)) / gain
+    def render_like_it(window: Window) -> Tensor:
+        sound = render(window._replace(audio=window.audio * gain)) / gain
+        if image is None:
+            return sound
+        there = window.audio * ~window.is_blank
+        return image.narrowed(sound.flatten(0, 1), there.flatten(0, 1)).view_as(sound)
 
-    stretches = _walk(timeline, audio, known, ceiling, render_at_its_level)
+    stretches = _walk(timeline, audio, known, ceiling, render_like_it)
     joined = (stretch.mean(1) if is_split else stretch[0] for stretch in stretches)
     return _over_input(timeline, _resampled(joined, rate, source.rate), ceiling)
 

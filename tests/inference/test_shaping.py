@@ -13,6 +13,7 @@ from unhiss.diffusion.holding import bridge, hold
 from unhiss.diffusion.samplers import sample_dpmpp_2m
 from unhiss.inference.build import AudioFormat
 from unhiss.inference.sources import Source
+from unhiss.inference.stereo import StereoImage
 from unhiss.inference.timeline import Timeline
 from unhiss.inference.windows import in_windows
 
@@ -54,7 +55,8 @@ def test_a_bridge_runs_straight_between_known_frames_and_holds_the_outer_ones():
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(seed):
+def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(seed, monkeypatch):
+    monkeypatch.setattr(StereoImage, "narrowed", lambda self, sound, there: sound)
     random = np.random.default_rng(seed)
     audio = AudioFormat(
         8000, int(random.integers(1, 3)), int(random.choice([64, 2048])), 256, 64, 256
@@ -166,6 +168,28 @@ def test_stereo_keeps_its_image_through_each_operation(
     )
     assert mended.shape == (2, 2, rate // 4) and mended.isfinite().all()
     assert torch.equal(mended[1, :, :1700], sound[:, :1700]) and mended.abs().max() <= 1
+    for left, right in (1, 1), (1, 0), (0.3, -1):  # Sounds that stand at one point stay there.
+        placed = torch.stack([left * noise[0], right * noise[0]])
+        for change in {"strength": 0.9}, {"inpaint": [(0.02, 0.1)], "seconds": 0.4}:
+            (result,) = model.generate(input=placed, steps=2, **change)
+            assert (right * result[0] - left * result[1]).norm() < 1e-2 * result.norm()
+
+
+def test_only_what_is_wider_than_the_input_is_narrowed():
+    mid, side = torch.randn(2, 8000, generator=torch.Generator().manual_seed(0))
+
+    def with_width(width):
+        return torch.stack([mid + width * side, mid - width * side])
+
+    damaged = with_width(0.1)
+    damaged[0, 800:810] = 99  # What is to be inpainted is no part of the image.
+    settings, audio = GenerateConfig(inpaint="0.1-0.102"), AudioFormat(8000, 2, 2048, 256, 64, 256)
+    image = StereoImage(Timeline.of(settings, audio, Source(damaged, 8000, "")), damaged)
+    left, right = image.narrowed(with_width(0.3), torch.zeros(2, 1))
+    assert float((left - right).norm() / (left + right).norm()) == pytest.approx(0.1, abs=0.01)
+    for width, width_there in (0.05, 0), (0.3, 0.4):
+        sound = with_width(width)
+        assert torch.equal(image.narrowed(sound, with_width(width_there)), sound)
 
 
 @pytest.mark.parametrize(
