@@ -28,7 +28,7 @@ class Given(NamedTuple):
 
     audio: Tensor  # [..., samples]
     grip: Tensor  # [samples]: 1 keeps a sample as it is, and 0 leaves it free.
-    is_first_guess: bool = False  # Its phase is where the search starts, wherever it sounds.
+    first_guess: Tensor | None = None  # Audio whose phase starts the search, wherever it sounds.
 
 
 def retrieve_phase(
@@ -50,7 +50,7 @@ def retrieve_phase(
     phase = torch.polar(torch.ones_like(turns), 2 * torch.pi * turns).to(magnitudes.device)
     if tie is not None:
         phase = phase * _stereo_turns(magnitudes).mT
-    guess = stft(given.audio).mT if given and given.is_first_guess else None
+    guess = None if given is None or given.first_guess is None else stft(given.first_guess).mT
     if guess is not None:
         phase = (guess + 1e-7 * phase).sgn()
     wanted = magnitudes.mT.contiguous()

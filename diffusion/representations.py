@@ -160,7 +160,9 @@ class Magnitudes(_Spectral):
     ) -> Tensor:
         magnitudes = features.clamp(min=0) ** (1 / self.exponent)
         magnitudes = rearrange(magnitudes, "b (c f) t -> b c f t", f=self.stft.bins)
-        given = given and given._replace(audio=_with_side(given.audio))
+        if given:
+            guess = None if given.first_guess is None else _with_side(given.first_guess)
+            given = Given(_with_side(given.audio), given.grip, guess)
         # The nearest three signals of which the last is the difference of the others.
         tie = features.new_tensor(_SIDE_TIE) / 3 if self.channels == 2 else None
         stages, steer = WHOLE_BAND, None

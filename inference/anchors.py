@@ -9,8 +9,10 @@ from torch import Tensor
 
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.holding import bridge
+from unhiss.diffusion.phase import Given
 from unhiss.diffusion.representations import Magnitudes, Waveform
 from unhiss.inference.build import AudioFormat
+from unhiss.inference.timeline import FADE_SECONDS
 from unhiss.inference.windows import Window
 
 
@@ -40,3 +42,12 @@ def anchor_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Anch
         guess, gradual = bridge(source, ~is_blank)
     # A fade may fall between two frames, and sampling still needs a level to start from.
     return Anchor(guess, torch.where(is_blank, gradual, release).clamp(min=1e-6))
+
+
+def given_by(window: Window, audio: AudioFormat, device: torch.device) -> Given:
+    """The first guess fades out towards what is blank, as the phase of a cut is that of a click."""
+    there, reach = window.audio * ~window.is_blank, round(FADE_SECONDS * audio.sampling_rate / 2)
+    near = F.max_pool1d(window.is_blank.float()[None], 2 * reach + 1, 1, reach)
+    taper = 1 - F.avg_pool1d(near, 2 * reach + 1, 1, reach, count_include_pad=False)
+    guess = there * torch.sin(torch.pi / 2 * taper) ** 2
+    return Given(there.to(device), 1 - window.newness.to(device), guess.to(device))

@@ -18,9 +18,8 @@ from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.guidance import guide
 from unhiss.diffusion.holding import hold
 from unhiss.diffusion.noise import SeededNoise
-from unhiss.diffusion.phase import Given
 from unhiss.diffusion.samplers import SAMPLERS, NoiseSource
-from unhiss.inference.anchors import Anchor, anchor_for
+from unhiss.inference.anchors import Anchor, anchor_for, given_by
 from unhiss.inference.build import AudioFormat
 from unhiss.inference.compiling import compile_if, is_long
 from unhiss.inference.pieces import Piece, block_frames, in_pieces
@@ -130,12 +129,12 @@ def _stretches(networks: _Networks, plan: Plan, numbers: range) -> Iterator[Tens
         return representation.decode(x, piece.length, mel, piece.head)
 
     def render_window(window: Window) -> Tensor:
-        rows, there = len(window.audio), (window.audio * ~window.is_blank).to(device)
+        rows = len(window.audio)
         place = (numbers[0], window.number) if window.number else (numbers[0],)
         anchor = anchor_for(window, networks.main, audio)
         condition = Condition(None if labels is None else labels.expand(rows, -1))
         x = _solve(networks, plan, condition, _noise(plan, [place] * rows, segment, device), anchor)
-        given = anchor and Given(there, 1 - window.newness.to(device), is_first_guess=True)
+        given = anchor and given_by(window, audio, device)
         return representation.decode(x, audio.segment_length, given=given).cpu()
 
     if plan.mel:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from unhiss.data.segments import PEAK
 from unhiss.inference.build import AudioFormat
+from unhiss.inference.looping import closed, is_sustained
 from unhiss.inference.sources import Source
 from unhiss.inference.stereo import StereoImage
 from unhiss.inference.timeline import FADE_SECONDS, Timeline, excerpt
@@ -35,7 +36,7 @@ def in_windows(
         stretches = _walk(timeline, audio, torch.zeros(1, audio.channels, 0), None, render)
     else:
         stretches = _from_input(timeline, timeline.source, audio, is_normalised, render)
-    return _closed(stretches, timeline) if timeline.is_loop else stretches
+    return closed(stretches, timeline) if timeline.is_loop else stretches
 
 
 def _from_input(
@@ -122,26 +123,11 @@ def _walk(
             if ceiling is not None:
                 sound = _limited(sound, ceiling, fade)
             sound = there.lerp(sound, newness)
+            if timeline.is_loop and not done and not timeline.source and is_sustained(sound):
+                # Sounds were learnt with their attack, which would tick at each turn.
+                sound, stop = sound[..., context:], min(stop, size - margin - fade - context)
             ahead, number = sound[..., stop - start :][..., :fade], number + 1
             yield finish(sound[..., past : stop - start])
-
-
-def _closed(stretches: Iterator[Tensor], timeline: Timeline) -> Iterator[Tensor]:
-    """The last millisecond fades into the first one turned about its start, so nothing steps."""
-    count = min(timeline.rate // 1000, (timeline.length - 1) // 2)
-    opening, done = torch.zeros(1, timeline.channels, 0), 0
-    for stretch in stretches:
-        opening = torch.cat([opening, stretch[..., : count + 1 - opening.shape[-1]]], -1)
-        left = timeline.length - done - torch.arange(stretch.shape[-1])
-        done += stretch.shape[-1]
-        if len(left := left[left <= count]):
-            turned = 2 * opening[..., :1] - opening[..., left]
-            top = max(1 - 2**-15, float(opening.abs().max()))
-            ending = stretch[..., -len(left) :].lerp(
-                turned.clamp(-top, top), 1 - (left - 1) / count
-            )
-            stretch = torch.cat([stretch[..., : -len(left)], ending], -1)
-        yield stretch
 
 
 def _limited(sound: Tensor, ceiling: float, reach: int) -> Tensor:

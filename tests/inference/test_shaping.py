@@ -11,11 +11,13 @@ import unhiss
 from unhiss.configs.schema import GenerateConfig
 from unhiss.diffusion.holding import bridge, hold
 from unhiss.diffusion.samplers import sample_dpmpp_2m
+from unhiss.inference.anchors import given_by
 from unhiss.inference.build import AudioFormat
+from unhiss.inference.looping import closed, predict
 from unhiss.inference.sources import Source
 from unhiss.inference.stereo import StereoImage
 from unhiss.inference.timeline import Timeline
-from unhiss.inference.windows import in_windows
+from unhiss.inference.windows import Window, in_windows
 
 
 @pytest.fixture(scope="module")
@@ -173,6 +175,41 @@ def test_stereo_keeps_its_image_through_each_operation(
         for change in {"strength": 0.9}, {"inpaint": [(0.02, 0.1)], "seconds": 0.4}:
             (result,) = model.generate(input=placed, steps=2, **change)
             assert (right * result[0] - left * result[1]).norm() < 1e-2 * result.norm()
+
+
+def test_prediction_continues_sinusoids_and_silence():
+    time = torch.arange(2200) / 44_100
+    chord = torch.sin(2 * torch.pi * 440 * time) + 0.5 * torch.cos(2 * torch.pi * 1730 * time)
+    sounds = torch.stack([chord, 0 * chord])
+    torch.testing.assert_close(predict(sounds[:, :2000], 200), sounds[:, 2000:], atol=0.06, rtol=0)
+
+
+@pytest.mark.parametrize(("tail", "first"), [(0.5, 0.5), (0.01, 1)])
+def test_a_new_loop_keeps_the_attack_of_a_hit_and_not_of_a_drone(tail, first):
+    audio = AudioFormat(8000, 1, 2048, 256, 64, 256)
+    timeline = Timeline.of(GenerateConfig(seconds=0.5, loop=True), audio, None)
+    sound = torch.where(torch.arange(2048) < 100, 1.0, tail)[None, None]
+    loop = torch.cat(list(in_windows(timeline, audio, False, lambda _: sound)), -1).flatten()
+    assert len(loop) == 4000 and loop[0] == first
+
+
+@pytest.mark.parametrize("peak", [0.5, 3])
+def test_a_closed_loop_bends_no_more_at_its_join_than_within(peak):
+    audio = AudioFormat(44_100, 1, 2048, 256, 64, 256)
+    timeline = Timeline.of(GenerateConfig(seconds=0.1, loop=True), audio, None)
+    sound = peak * torch.cos(
+        2 * torch.pi * 445 * torch.arange(4410) / 44_100
+    )  # Ends half a turn out.
+    loop = torch.cat(list(closed(iter(sound[None, None].split(100, -1)), timeline)), -1).flatten()
+    assert torch.equal(loop[:4180], sound[:4180])
+    assert loop.repeat(2).diff(n=2).abs().max() < 1.1 * sound.diff(n=2).abs().max()
+
+
+def test_the_first_guess_of_phase_has_no_cut_beside_a_gap():
+    is_blank = (torch.arange(2048) - 1000).abs() < 100
+    window = Window(0, torch.ones(1, 1, 2048), is_blank.float(), is_blank, 0)
+    guess = given_by(window, AudioFormat(8000, 1, 2048, 256, 64, 256), "cpu").first_guess.flatten()
+    assert guess.diff().abs().max() < 0.02 and guess[:800].eq(1).all() and not guess[is_blank].any()
 
 
 def test_only_what_is_wider_than_the_input_is_narrowed():
