@@ -3,8 +3,9 @@
     python benchmarks/shaping.py RUN [--labels LABEL ...]
 
 Distances are multi-resolution STFT distances. A join's `change` is the mean difference in dB
-between the mel bands before and after it, and its `click` is the largest second difference of the
-samples within 1 ms, over their RMS within 50 ms.
+between the mel bands of the frames before and after it, and its `drift` is that between the 0.3 s
+before and after. Its `click` is the largest second difference of the samples within 1 ms, over
+their RMS within 50 ms. In brackets are the same at random places.
 """
 
 import argparse
@@ -97,20 +98,22 @@ def inpainting(model: unhiss.Model, clips: list[Tensor]) -> None:
         print(f"| {1000 * seconds:g} ms | {len(rows)} | {means} | {wins} |", flush=True)
 
 
-def abruptness(audio: Tensor, places: list[int], rate: int) -> list[tuple[float, float]]:
+def abruptness(audio: Tensor, places: list[int], rate: int) -> list[tuple[float, ...]]:
     size, mono = usual_window(rate), audio.mean(0)
     filters = LogMel(Stft(size, size, size), rate, 40, 0, rate / 2, "vocos").filters
-    bend = mono.diff(n=2).abs()
+    bend, frames = mono.diff(n=2).abs(), round(0.3 * rate / size)
 
-    def at(place: int) -> tuple[float, float]:
-        sides = mono[place - size : place + size].view(2, size) * torch.hann_window(size)
-        levels = 10 * (torch.fft.rfft(sides).abs().square() @ filters.T + 1e-5).log10()
+    def change(place: int, count: int) -> float:
+        sides = mono[place - count * size : place + count * size].view(2, count, size)
+        power = torch.fft.rfft(sides * torch.hann_window(size)).abs().square().mean(1)
+        return float((10 * (power @ filters.T + 1e-5).log10()).diff(dim=0).abs().mean())
+
+    def click(place: int) -> float:
         near, around = (bend[place - reach : place + reach] for reach in (rate // 1000, rate // 20))
-        return float(levels.diff(dim=0).abs().mean()), float(
-            near.max() / (around.square().mean().sqrt() + 1e-7)
-        )
+        return float(near.max() / (around.square().mean().sqrt() + 1e-7))
 
-    return [at(place) for place in places if rate // 20 <= place < len(mono) - rate // 20 - 2]
+    inside = (x for x in places if frames * size <= x <= len(mono) - frames * size)
+    return [(change(x, 1), change(x, frames), click(x)) for x in inside]
 
 
 def joins(model: unhiss.Model, clips: list[Tensor], labels: list[str | None]) -> None:
@@ -151,17 +154,15 @@ def joins(model: unhiss.Model, clips: list[Tensor], labels: list[str | None]) ->
         "Recordings, continued": map(continued, middles),
         "Recordings, looped": (twice(model.generate(input=x, loop=True)[0]) for x in middles),
     }
-    print(
-        "\n| Joins of | Count | Change | Elsewhere | Click | Elsewhere |\n|---|---|---|---|---|---|"
-    )
+    print("\n| Joins of | Count | Change | Drift | Click |\n|---|---|---|---|---|")
     for kind, sounds in kinds.items():
         at_joins, elsewhere = [], []
         for audio, places in sounds:
             at_joins += abruptness(audio, places, rate)
             elsewhere += abruptness(audio, random.integers(audio.shape[1], size=100).tolist(), rate)
         if at_joins:
-            means = (fmean(row[k] for row in x) for k in (0, 1) for x in (at_joins, elsewhere))
-            print(f"| {kind} | {len(at_joins)} |", *(f"{x:.1f} |" for x in means), flush=True)
+            cells = map("{:.1f} ({:.1f}) |".format, np.mean(at_joins, 0), np.mean(elsewhere, 0))
+            print(f"| {kind} | {len(at_joins)} |", *cells, flush=True)
 
 
 def main() -> None:

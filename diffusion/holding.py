@@ -22,11 +22,12 @@ def hold(denoise: Denoiser, source: Tensor, release: Tensor) -> Denoiser:
     return held
 
 
-def bridge(source: Tensor, is_known: Tensor) -> tuple[Tensor, Tensor]:
+def bridge(source: Tensor, is_known: Tensor, highest: float) -> tuple[Tensor, Tensor]:
     """A first guess at the unknown frames of magnitudes, and the levels at which to let them go.
 
     The guess runs straight between the nearest known frames. A network that sees its context only
-    through noise would otherwise settle on an outline that does not meet it.
+    through noise would otherwise settle on an outline that does not meet it. Far from them the
+    guess is their mean, let go at `highest`, so that the timbre carries on.
     """
     count = len(is_known)
     frames = torch.arange(count, device=source.device)
@@ -39,4 +40,6 @@ def bridge(source: Tensor, is_known: Tensor) -> tuple[Tensor, Tensor]:
     share = (frames - before) / (after - before).clamp(min=1) * (after > before)
     distance = torch.minimum((frames - before).abs(), (after - frames).abs())
     guess = source[..., before].lerp(source[..., after], share)
-    return guess, _NEAREST_RELEASE * _RELEASE_GROWTH ** (distance - 1.0)
+    release = (_NEAREST_RELEASE * _RELEASE_GROWTH ** (distance - 1.0)).clamp(max=highest)
+    mean = source[..., is_known].mean(-1, keepdim=True)
+    return guess.lerp(mean, ~is_known * release / highest), release

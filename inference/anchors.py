@@ -15,6 +15,10 @@ from unhiss.inference.build import AudioFormat
 from unhiss.inference.timeline import FADE_SECONDS
 from unhiss.inference.windows import Window
 
+# How freely new frames depart from the context's mean spectrum. With more, a long sound changes
+# its timbre at the joins; with less, a beat fades into a wash.
+_FAR_STRENGTH = 0.75
+
 
 class Anchor(NamedTuple):
     source: Tensor  # [rows, features, frames]
@@ -35,11 +39,14 @@ def anchor_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Anch
     is_blank, is_new = is_blank.to(source.device), is_new.to(source.device)
 
     highest, *_, lowest = diffusion.process.levels(diffusion.process.default_steps).tolist()
-    varied = lowest * (highest / lowest) ** window.strength if window.strength < 1 else math.inf
-    release = torch.where(is_new & (window.strength > 0), varied, 0.0)
+
+    def level(strength: float) -> float:
+        return lowest * (highest / lowest) ** strength if strength < 1 else math.inf
+
+    release = torch.where(is_new & (window.strength > 0), level(window.strength), 0.0)
     guess, gradual = source, torch.full_like(release, math.inf)
     if isinstance(representation, Magnitudes) and not is_blank.all():
-        guess, gradual = bridge(source, ~is_blank)
+        guess, gradual = bridge(source, ~is_blank, level(_FAR_STRENGTH))
     # A fade may fall between two frames, and sampling still needs a level to start from.
     return Anchor(guess, torch.where(is_blank, gradual, release).clamp(min=1e-6))
 

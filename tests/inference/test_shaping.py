@@ -51,9 +51,16 @@ def test_a_held_frame_of_gaussian_data_follows_the_exact_flow_from_its_release()
 
 def test_a_bridge_runs_straight_between_known_frames_and_holds_the_outer_ones():
     source = torch.tensor([9.0, 1, 9, 9, 9, 5, 9, 9])[None, None]
-    guess, release = bridge(source, source.flatten() != 9)
+    guess, release = bridge(source, source.flatten() != 9, torch.inf)
     assert guess.flatten().tolist() == [1, 1, 2, 3, 4, 5, 5, 5]
     assert release[3] > release[2] == release[4] == release[0] and release[7] > release[6]
+
+
+def test_far_from_known_frames_a_bridge_is_their_mean_and_is_let_go_at_the_highest_level():
+    source = torch.tensor([1.0, 3, *[9] * 1000])[None, None]
+    guess, release = bridge(source, source.flatten() != 9, 50)
+    assert guess[0, 0, [0, 1, 2, -1]].tolist() == pytest.approx([1, 3, 3, 2], abs=0.01)
+    assert release[-1] == release.max() == 50
 
 
 @pytest.mark.parametrize("seed", range(60))
