@@ -61,6 +61,12 @@ def parse_jobs(description: str, argv: Sequence[str] | None) -> list[Job]:
         if not folder.is_dir():
             raise InputError(f"--config-dir {folder} is not a folder. Check the path.")
 
+    if sum(text.lstrip("+").startswith("generate.inpaint=") for text in arguments.overrides) > 1:
+        raise InputError(
+            "generate.inpaint is given more than once, and only the last would count. Join its "
+            "spans with commas, as in generate.inpaint=0.5-0.6,2-2.25."
+        )
+
     choices = dict(_parse_override(text, arguments.multirun) for text in arguments.overrides)
     jobs = []
     for values in itertools.product(*choices.values()):

@@ -313,7 +313,7 @@ class GenerateConfig:
     morph_label: str | None = key(None, "Make a series from `label` to this one.")
     format: str = key(
         "auto",
-        "The files. `auto`: `wav16`, or the WAV that an input's kept samples need.",
+        "The files. `auto`: `wav16`, or a WAV of the input's depth.",
         choices=("auto", "wav16", "wav24", "float", "flac16", "flac24"),
     )
     export: str | None = key(

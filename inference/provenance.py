@@ -32,9 +32,9 @@ def encoding_for(plan: Plan, number: int, step: int, source: str | None = None) 
     values |= {name: value for name, value in optional.items() if value is not None}
     kind = settings.format
     if kind == "auto":
-        timeline = plan.timeline
-        is_kept = timeline and timeline.keeps_input
-        kind = plan.source.exact_format() if plan.source and is_kept else "wav16"
+        kind = plan.source.exact_format() if plan.source else "wav16"
+        if kind == "float" and not (plan.timeline and plan.timeline.keeps_input):
+            kind = "wav24"
     values |= {"format": kind, "ckpt_iter": step, "use_sweep": False}
     keys = {f"generate.{name}": value for name, value in values.items()}
     if config.diffusion.beta and config.uses("diffusion.beta"):
@@ -44,8 +44,7 @@ def encoding_for(plan: Plan, number: int, step: int, source: str | None = None) 
     for name in filter(config.uses, sorted(SAMPLING_KEYS - {"diffusion.beta"})):
         keys[name] = config.get(name)
     command = shlex.join(f"{name}={_typed(value)}" for name, value in keys.items())
-    comment = f"{command} # Unhiss, sound {number}".encode(errors="backslashreplace").decode()
-    return Encoding(kind, plan.rate, comment)
+    return Encoding(kind, plan.rate, command.encode(errors="backslashreplace").decode())
 
 
 def _typed(value: Any) -> str:

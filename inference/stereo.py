@@ -1,40 +1,41 @@
-"""Keeping new audio within the stereo image of an input.
+"""Keeping new audio within the stereo image of an input."""
 
-A network never gets the difference of the channels to exactly zero, so a centred or hard-panned
-sound would otherwise come back about 20 dB wider than it was.
-"""
+import math
 
 import torch
 from torch import Tensor
 
-from unhiss.inference.timeline import Timeline, excerpt
-
-_STRETCH = 1 << 18
-
 
 class StereoImage:
-    """The mix of left and right in which an input has least energy, and how much that is."""
+    """Where an input [2, samples] stands, and how wide it is.
 
-    def __init__(self, timeline: Timeline, audio: Tensor) -> None:
-        self._covariance = torch.zeros(2, 2, dtype=torch.float64)
-        for start in range(0, audio.shape[-1], _STRETCH):
-            is_heard = timeline.newness(timeline.rate, start, _STRETCH, only_made=True) < 1
-            self._covariance += _covariance(excerpt(audio, start, _STRETCH) * is_heard)
-        self._across = torch.linalg.eigh(self._covariance).eigenvectors[:, 0]
+    Networks mostly learn from centred sounds, and lose the level of others. So the input is turned
+    to the centre for them. Nor do they get the channels' difference to exactly zero, which would
+    leave a sound from one point about 20 dB wider than it was.
+    """
 
-    def narrowed(self, sound: Tensor, there: Tensor) -> Tensor:
-        """`sound` [2, samples], no wider than the input is, as a whole or in the part `there`."""
-        allowed = max(self._width(self._covariance), self._width(_covariance(there)))
-        width = self._width(_covariance(sound))
-        if width <= allowed or not self._covariance.any():
-            return sound
-        across = self._across.to(sound.dtype)
-        return sound - (1 - (allowed / width) ** 0.5) * across.outer(across @ sound)
+    def __init__(self, audio: Tensor) -> None:
+        covariances = [x.double() @ x.double().T for x in audio.split(1 << 18, -1)]
+        (left, both), (_, right) = torch.stack(covariances).sum(0).tolist()
+        angle = math.atan2(left - right, 2 * both) / 2  # From its main direction to the centre.
+        cos, sin = math.cos(angle), math.sin(angle)
+        self._turn = torch.tensor([[cos, -sin], [sin, cos]])
+        side = (left + right - math.hypot(left - right, 2 * both)) / 2
+        self._width = max(side, 0) / (left + right) if left + right else 1.0
 
-    def _width(self, covariance: Tensor) -> float:
-        energy = (self._across @ covariance @ self._across).clamp(min=0)
-        return float(energy / covariance.trace().clamp(min=1e-30))
+    def centred(self, audio: Tensor) -> Tensor:
+        return (self._turn @ audio.flatten(0, -2)).view(audio.shape)
+
+    def placed(self, sound: Tensor, there: Tensor) -> Tensor:
+        """A centred `sound` in its place, no wider than the input or its centred part `there`."""
+        allowed, width = max(self._width, _width(there)), _width(sound)
+        channels = sound.flatten(0, -2)
+        if width > allowed:
+            channels = channels.mean(0).lerp(channels, math.sqrt(allowed / width))
+        return (self._turn.T @ channels).view(sound.shape)
 
 
-def _covariance(audio: Tensor) -> Tensor:
-    return audio.double() @ audio.double().T
+def _width(audio: Tensor) -> float:
+    """The share of the energy that is in the channels' difference."""
+    left, right = audio.flatten(0, -2).double()
+    return float((left - right).square().sum() / 2 / audio.double().square().sum().clamp(min=1e-30))

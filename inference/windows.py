@@ -46,24 +46,25 @@ def _from_input(
     is_normalised: bool,
     render: Callable[[Window], Tensor],
 ) -> Iterator[Tensor]:
-    rate = audio.sampling_rate
-    peak = max(abs(float(end)) for end in source.audio.aminmax())
+    rate, known = audio.sampling_rate, source.audio.clone()
+    for start, end in timeline.made:  # A click that is to go must not set the level.
+        known[:, round(start * source.rate) : round(end * source.rate)] = 0
+    peak = max(abs(float(end)) for end in known.aminmax())
     gain = PEAK / peak if is_normalised and peak > 1e-4 else 1.0
-    known = source.audio
+    image = StereoImage(known) if len(known) == 2 else None
     if source.rate != rate:
         known = torch.from_numpy(soxr.resample(known.T.numpy(), source.rate, rate).T)
     is_split = len(known) != audio.channels  # Each then gets a row, with the same noise.
     known = known[:, None].expand(-1, audio.channels, -1) if is_split else known[None]
     # Turning the whole result down would alter the samples that are kept.
     ceiling = max(peak, 1 - 2**-15) if timeline.keeps_input else None
-    image = StereoImage(timeline, source.audio) if len(source.audio) == 2 else None
 
     def render_like_it(window: Window) -> Tensor:
-        sound = render(window._replace(audio=window.audio * gain)) / gain
-        if image is None:
-            return sound
-        there = window.audio * ~window.is_blank
-        return image.narrowed(sound.flatten(0, 1), there.flatten(0, 1)).view_as(sound)
+        there = image.centred(window.audio) if image else window.audio
+        sound = render(window._replace(audio=there * gain)) / gain
+        if image:
+            sound = image.placed(sound, there * ~window.is_blank)
+        return _levelled(sound, window)
 
     stretches = _walk(timeline, audio, known, ceiling, render_like_it)
     joined = (stretch.mean(1) if is_split else stretch[0] for stretch in stretches)
@@ -128,6 +129,15 @@ def _walk(
                 sound, stop = sound[..., context:], min(stop, size - margin - fade - context)
             ahead, number = sound[..., stop - start :][..., :fade], number + 1
             yield finish(sound[..., past : stop - start])
+
+
+def _levelled(sound: Tensor, window: Window) -> Tensor:
+    """Give a variation the energy of what it replaces, short of peaks over twice as high."""
+    is_varied = (window.newness == 1) & ~window.is_blank
+    old, new = window.audio[..., is_varied], sound[..., is_varied]
+    if not (window.strength and new.any()):
+        return sound
+    return sound * torch.minimum(old.norm() / new.norm(), 2 * old.abs().max() / new.abs().max())
 
 
 def _limited(sound: Tensor, ceiling: float, reach: int) -> Tensor:

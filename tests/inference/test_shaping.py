@@ -8,6 +8,7 @@ import soundfile
 import torch
 
 import unhiss
+from unhiss.configs.command_line import parse_jobs
 from unhiss.configs.schema import GenerateConfig
 from unhiss.diffusion.holding import bridge, hold
 from unhiss.diffusion.samplers import sample_dpmpp_2m
@@ -65,7 +66,7 @@ def test_far_from_known_frames_a_bridge_is_their_mean_and_is_let_go_at_the_highe
 
 @pytest.mark.parametrize("seed", range(60))
 def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(seed, monkeypatch):
-    monkeypatch.setattr(StereoImage, "narrowed", lambda self, sound, there: sound)
+    monkeypatch.setattr(StereoImage, "placed", lambda self, sound, there: sound)
     random = np.random.default_rng(seed)
     audio = AudioFormat(
         8000, int(random.integers(1, 3)), int(random.choice([64, 2048])), 256, 64, 256
@@ -219,21 +220,49 @@ def test_the_first_guess_of_phase_has_no_cut_beside_a_gap():
     assert guess.diff().abs().max() < 0.02 and guess[:800].eq(1).all() and not guess[is_blank].any()
 
 
-def test_only_what_is_wider_than_the_input_is_narrowed():
+@pytest.mark.parametrize("degrees", [0, 20, 45, 90, 135])
+def test_an_input_is_centred_and_only_what_is_wider_than_it_is_narrowed(degrees):
     mid, side = torch.randn(2, 8000, generator=torch.Generator().manual_seed(0))
 
-    def with_width(width):
-        return torch.stack([mid + width * side, mid - width * side])
+    def sound(width, degrees=45):
+        cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+        return torch.stack([cos * mid - width * sin * side, sin * mid + width * cos * side])
 
-    damaged = with_width(0.1)
-    damaged[0, 800:810] = 99  # What is to be inpainted is no part of the image.
-    settings, audio = GenerateConfig(inpaint="0.1-0.102"), AudioFormat(8000, 2, 2048, 256, 64, 256)
-    image = StereoImage(Timeline.of(settings, audio, Source(damaged, 8000, "")), damaged)
-    left, right = image.narrowed(with_width(0.3), torch.zeros(2, 1))
-    assert float((left - right).norm() / (left + right).norm()) == pytest.approx(0.1, abs=0.01)
-    for width, width_there in (0.05, 0), (0.3, 0.4):
-        sound = with_width(width)
-        assert torch.equal(image.narrowed(sound, with_width(width_there)), sound)
+    image = StereoImage(original := sound(0.1, degrees))
+    left, right = centred = image.centred(original)
+    assert float((left - right).norm() / (left + right).norm()) == pytest.approx(0.1, abs=0.005)
+    torch.testing.assert_close(image.placed(centred, 0 * centred), original, atol=1e-4, rtol=0)
+    for width, width_there, expected in (0.3, 0, 0.1), (0.05, 0, 0.05), (0.3, 0.4, 0.3):
+        left, right = image.centred(image.placed(sound(width), sound(width_there)))
+        ratio = float((left - right).norm() / (left + right).norm())
+        assert ratio == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("strength", [0.5, 1])
+@pytest.mark.parametrize("gains", [[0.05], [0.5, 0]])
+def test_a_variation_has_the_level_of_its_input(model, strength, gains):
+    sound = tone() * torch.tensor(gains)[:, None]
+    (take,) = model.generate(input=sound, strength=strength, steps=4)
+    energy, peak = float(take.norm() / sound.norm()), float(take.abs().max() / sound.abs().max())
+    assert energy == pytest.approx(1, abs=0.02) or (
+        energy < 1 and peak == pytest.approx(2, abs=0.02)
+    )
+
+
+@pytest.mark.parametrize("rate", [8000, 11_025])
+def test_what_is_in_an_inpainted_span_changes_nothing(model, rate):
+    clicked = (quiet := 0.03 * tone().repeat(2, 1)).clone()
+    clicked[0, round(0.1 * rate) : round(0.1 * rate) + 5] = 3
+    repairs = (
+        model.generate(input=x, input_rate=rate, inpaint=[(0.1, 0.12)], steps=4)
+        for x in (quiet, clicked)
+    )
+    assert torch.equal(*repairs)
+
+
+def test_a_second_inpaint_key_is_refused_rather_than_dropping_the_first():
+    with pytest.raises(unhiss.InputError, match="Join its spans"):
+        parse_jobs("", ["generate.inpaint=0-1", "generate.inpaint=2-3"])
 
 
 @pytest.mark.parametrize(

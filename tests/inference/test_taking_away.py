@@ -58,7 +58,7 @@ def test_a_files_comment_makes_it_again(trained, tmp_path, write_audio, monkeypa
     generate([*same, "generate.output_dir=a", *(f"generate.{x}" for x in settings.split())])
     (file,) = (tmp_path / "a").rglob("*_1.*")
     with soundfile.SoundFile(file) as opened:
-        generate([*same, "generate.output_dir=b", *shlex.split(opened.comment, comments=True)])
+        generate([*same, *shlex.split(f"{opened.comment} generate.output_dir=b", comments=True)])
     (again,) = (tmp_path / "b").rglob(file.name)
     assert again.read_bytes() == file.read_bytes()
 
