@@ -16,6 +16,7 @@ from torch import Tensor
 _KEPT = math.sqrt(0.5)
 # In a tile, whose products then stay in the cache. Each bf16 product has more to set up.
 _ROWS, _HALF_PRECISION_ROWS = 4096, 16_384
+_SPARE = 1024
 
 
 def doubled_signal(rows: Tensor) -> Tensor:
@@ -66,7 +67,11 @@ class TiledLayer(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         ctx.widths = widths = len(out_weight) - skips.shape[-1], skips.shape[-1]
         kept = state.new_empty(*state.shape[:2], len(weight)) if any(ctx.needs_input_grad) else None
-        following, summed = torch.empty_like(state), torch.empty_like(skips)
+        # One block with room to spare. An aligned tensor does not fit a freed block of just its
+        # own size, so these would leave a hole in the heap for each layer.
+        sizes = [state.numel(), skips.numel(), _SPARE]
+        following, summed, _ = state.new_empty(sum(sizes)).split(sizes)
+        following, summed = following.view(state.shape), summed.view(skips.shape)
         taps = weight.T.contiguous().chunk(3)
         to_state, to_skips = (part.T.contiguous() for part in out_weight.split(widths))
         state_bias, skip_bias = out_bias.split(widths)

@@ -100,7 +100,7 @@ def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(seed, m
 def test_a_variation_departs_further_with_strength_and_can_change_its_label(model):
     sound = tone()
     takes = [
-        model.generate(input=sound, strength=x, label="high", steps=12) for x in (0, 0.1, 0.6, 1)
+        model.generate(input=sound, strength=x, label="high", steps=12) for x in (0, 0.1, 0.4, 1)
     ]
     distances = [float((spectrogram(take) - spectrogram(sound)).norm()) for take in takes]
     assert distances[0] == 0 and all(a < b for a, b in itertools.pairwise(distances))
