@@ -29,7 +29,7 @@ def pitch(audio):
     return np.abs(np.fft.rfft(audio)).argmax() * 8000 / len(audio)
 
 
-# Phase retrieval magnifies the rounding of another batch size. Another seed is over 1 away.
+# Phase retrieval magnifies the rounding of another batch size.
 BATCH_ROUNDING = 0.05
 
 
@@ -77,7 +77,7 @@ def test_a_seed_gives_the_same_sound_at_any_batch_size_and_count(model, sampler)
     together = model.generate(5, sampler=sampler, seed=3, batch_size=5)
     apart = model.generate(3, sampler=sampler, seed=3, batch_size=1)
     assert (together[:3] - apart).norm() < BATCH_ROUNDING * apart.norm()
-    assert (model.generate(3, sampler=sampler, seed=4) - apart).norm() > 0.05 * apart.norm()
+    assert (model.generate(3, sampler=sampler, seed=4) - apart).norm() > 0.5 * apart.norm()
 
 
 def test_sharing_out_to_devices_changes_nothing(model):
