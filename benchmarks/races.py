@@ -179,10 +179,13 @@ def griffin_lim_vocoding(frames: int) -> Work:
 
 
 def averaging(is_ours: bool) -> Work:
-    from ema_pytorch import KarrasEMA as Peer
+    """The peer's KarrasEMA has no fused option, so its EMA, which does the same work, stands in."""
+    from ema_pytorch import EMA
 
     network = nn.Sequential(*(nn.Linear(400, 400) for _ in range(150))).to(DEVICE)
-    return (KarrasEMA if is_ours else Peer)(network, sigma_rel=0.05, update_every=1).update
+    if is_ours:
+        return KarrasEMA(network, sigma_rel=0.05).update
+    return EMA(network, update_every=1, update_after_step=0, use_foreach=True).update
 
 
 def our_loader() -> Work:
@@ -305,7 +308,7 @@ RACES = {
     "ema": Race(
         "KarrasEMA update, 24M parameters",
         partial(averaging, True),
-        "ema-pytorch",
+        "ema-pytorch with `use_foreach`",
         partial(averaging, False),
     ),
     "loader": Race("A batch of 32 crops", our_loader, "decoding each", plain_loader),

@@ -35,7 +35,7 @@ class Result(NamedTuple):
         return statistics.median(self.times)
 
     def __str__(self) -> str:
-        scale, unit = (1, "s") if self.median >= 1 else (1000, "ms")
+        scale, unit = (1, "s") if max(self.times) >= 0.9995 else (1000, "ms")
         middle, low, high = (scale * x for x in (self.median, min(self.times), max(self.times)))
         memory = f", {self.peak / 1e9:.2f} GB" if self.peak else ""
         return f"{middle:.3g} {unit} ({low:.3g} to {high:.3g}){memory}"
