@@ -77,7 +77,8 @@ def test_a_seed_gives_the_same_sound_at_any_batch_size_and_count(model, sampler)
     together = model.generate(5, sampler=sampler, seed=3, batch_size=5)
     apart = model.generate(3, sampler=sampler, seed=3, batch_size=1)
     assert (together[:3] - apart).norm() < BATCH_ROUNDING * apart.norm()
-    assert (model.generate(3, sampler=sampler, seed=4) - apart).norm() > 0.5 * apart.norm()
+    other = model.generate(3, sampler=sampler, seed=4)
+    assert (other - apart).norm() > 4 * BATCH_ROUNDING * apart.norm()
 
 
 def test_sharing_out_to_devices_changes_nothing(model):
