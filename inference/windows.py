@@ -112,7 +112,8 @@ def _walk(
             there[..., :past] = recent[..., recent.shape[-1] - past :]
             there[..., fading] = ahead
             newness[:past], is_blank[: fading.stop] = 0, False
-            newness[fading] *= torch.linspace(0, 1, ahead.shape[-1] + 2)[1:-1]
+            # The corners of a straight fade would spread a pure tone over the spectrum.
+            newness[fading] *= torch.linspace(0, torch.pi / 2, ahead.shape[-1] + 2)[1:-1].sin() ** 2
             if (end := length - start) < size and (is_seam or known.shape[-1] < length):
                 again = opening[..., : (size - end) * is_seam]
                 there[..., end : end + again.shape[-1]] = again

@@ -201,6 +201,14 @@ def test_a_new_loop_keeps_the_attack_of_a_hit_and_not_of_a_drone(tail, first):
     assert len(loop) == 4000 and loop[0] == first
 
 
+def test_one_window_fades_into_the_next_with_no_corner():
+    audio = AudioFormat(8000, 1, 2048, 256, 64, 256)
+    timeline = Timeline.of(GenerateConfig(seconds=1), audio, None)
+    stretches = in_windows(timeline, audio, False, lambda one: one.audio * 0 + one.number)
+    stairs = torch.cat(list(stretches), -1).flatten()
+    assert stairs[-1] > 3 and stairs.diff(n=2).abs().max() < 1e-3  # A straight fade has 1 / 81.
+
+
 @pytest.mark.parametrize("peak", [0.5, 3])
 def test_a_closed_loop_bends_no_more_at_its_join_than_within(peak):
     audio = AudioFormat(44_100, 1, 2048, 256, 64, 256)
