@@ -29,7 +29,7 @@ class Augmentation:
     speed: float = 0.0
 
     def draw(self, random: np.random.Generator) -> Draw:
-        gain, sign, shift, width, place = random.random(5)
+        gain, sign, shift, width, place = random.random(5).tolist()
         share = random.beta(self.mixup, self.mixup) if self.mixup else 0.0
         width *= self.erase
         return Draw(

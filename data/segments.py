@@ -89,29 +89,28 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
 
     def __getitem__(self, numbers: Sequence[int]) -> tuple[list[int], RawBatch]:
         columns = zip(*map(self._example, numbers), strict=True)
-        return list(numbers), RawBatch(*(torch.from_numpy(np.stack(part)) for part in columns))
+        samples, clips, gain, shares, erased, mel = map(np.array, columns)
+        gains = gain[:, None] * shares * self.gains[clips]
+        gains, shares, erased = (part.astype(np.float32) for part in (gains, shares, erased))
+        parts = samples, gains, self.labels[clips], shares, erased, mel
+        return list(numbers), RawBatch(*map(torch.from_numpy, parts))
 
-    def _example(self, number: int) -> tuple[np.ndarray, ...]:
+    def _example(self, number: int) -> tuple[object, ...]:
+        """In plain lists, since each small array costs as much as a batch's large one."""
         random = np.random.default_rng([self.seed, 1, number])
         draw = self.augmentation.draw(random)
-        places, shares = [self.place_at(number // self._repeats)], np.ones(1)
+        places, shares = [self.place_at(number // self._repeats)], [1.0]
         if self.augmentation.mixup:
             # From the whole epoch rather than the batch, which differs with the world size.
             places.append(int(random.integers(self.epoch_size)))
-            shares = np.array([1 - draw.share, draw.share])
+            shares = [1 - draw.share, draw.share]
         crops = [self._crop(place, random) for place in places]
         clips = [clip for clip, _ in crops]
         mel = np.zeros(0, np.float32)
         if self.mels:
             mel = self.mels.read(*crops[0], 1 + self.length // self.mels.hop)
-        return (
-            np.stack([self._read(clip, start - draw.shift, draw.speed) for clip, start in crops]),
-            (draw.gain * shares * self.gains[clips]).astype(np.float32),
-            self.labels[clips],
-            shares.astype(np.float32),
-            np.array([draw.erase_start, draw.erase_end], np.float32),
-            mel,
-        )
+        samples = [self._read(clip, start - draw.shift, draw.speed) for clip, start in crops]
+        return samples, clips, draw.gain, shares, (draw.erase_start, draw.erase_end), mel
 
     def place_at(self, position: int) -> int:
         epoch, place = divmod(position, self.epoch_size)
