@@ -12,7 +12,7 @@ from unhiss.diffusion.holding import bridge
 from unhiss.diffusion.phase import Given
 from unhiss.diffusion.representations import Magnitudes, Waveform
 from unhiss.inference.build import AudioFormat
-from unhiss.inference.timeline import FADE_SECONDS
+from unhiss.inference.timeline import FADE_SECONDS, eased
 from unhiss.inference.windows import Window
 
 # How freely new frames depart from the context's mean spectrum. With more, a long sound changes
@@ -56,5 +56,5 @@ def given_by(window: Window, audio: AudioFormat, device: torch.device) -> Given:
     there, reach = window.audio * ~window.is_blank, round(FADE_SECONDS * audio.sampling_rate / 2)
     near = F.max_pool1d(window.is_blank.float()[None], 2 * reach + 1, 1, reach)
     taper = 1 - F.avg_pool1d(near, 2 * reach + 1, 1, reach, count_include_pad=False)
-    guess = there * torch.sin(torch.pi / 2 * taper) ** 2
+    guess = there * eased(taper)
     return Given(there.to(device), 1 - window.newness.to(device), guess.to(device))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from unhiss.inference.timeline import Timeline
+from unhiss.inference.timeline import Timeline, eased
 
 _CLOSING_SECONDS, _ORDER = 0.005, 32
 
@@ -30,7 +30,7 @@ def closed(stretches: Iterator[Tensor], timeline: Timeline) -> Iterator[Tensor]:
             if timeline.keeps_input:  # The result cannot be turned down afterwards.
                 top = max(1 - 2**-15, float(opening.abs().max()))
                 before = before.clamp(-top, top)
-            share = torch.cos(torch.pi / 2 * (left - 1) / count) ** 2
+            share = eased(1 - (left - 1) / count)
             ending = stretch[..., -len(left) :].lerp(before, share)
             stretch = torch.cat([stretch[..., : -len(left)], ending], -1)
         yield stretch

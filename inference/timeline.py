@@ -96,6 +96,11 @@ class Timeline:
         return shares
 
 
+def eased(ramp: Tensor) -> Tensor:
+    """A fade from 0 to 1 without the corners, which would spread a pure tone over the spectrum."""
+    return torch.sin(torch.pi / 2 * ramp) ** 2
+
+
 def excerpt(audio: Tensor, start: int, count: int) -> Tensor:
     """[..., count] from sample `start`, with zeros past the end."""
     part = audio[..., start : start + count]

@@ -15,7 +15,7 @@ from unhiss.inference.build import AudioFormat
 from unhiss.inference.looping import closed, is_sustained
 from unhiss.inference.sources import Source
 from unhiss.inference.stereo import StereoImage
-from unhiss.inference.timeline import FADE_SECONDS, Timeline, excerpt
+from unhiss.inference.timeline import FADE_SECONDS, Timeline, eased, excerpt
 
 
 class Window(NamedTuple):
@@ -112,8 +112,7 @@ def _walk(
             there[..., :past] = recent[..., recent.shape[-1] - past :]
             there[..., fading] = ahead
             newness[:past], is_blank[: fading.stop] = 0, False
-            # The corners of a straight fade would spread a pure tone over the spectrum.
-            newness[fading] *= torch.linspace(0, torch.pi / 2, ahead.shape[-1] + 2)[1:-1].sin() ** 2
+            newness[fading] *= eased(torch.linspace(0, 1, ahead.shape[-1] + 2)[1:-1])
             if (end := length - start) < size and (is_seam or known.shape[-1] < length):
                 again = opening[..., : (size - end) * is_seam]
                 there[..., end : end + again.shape[-1]] = again
