@@ -13,14 +13,11 @@ from tqdm import tqdm
 
 from unhiss.atomic import remove_partial_files, write_atomically
 from unhiss.errors import InputError
+from unhiss.paths import cache_root
 
 CACHE_VERSION = 1
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unhiss"
 
 
 def cache_folder(data_folder: Path) -> Path:

@@ -9,7 +9,8 @@ import torch
 from torchaudio.functional import bandpass_biquad, highpass_biquad
 
 from unhiss.atomic import write_atomically
-from unhiss.data.cache import CACHE_VERSION, cache_root
+from unhiss.data.cache import CACHE_VERSION
+from unhiss.paths import cache_root
 
 RATE = 16_000
 HITS_PER_LABEL = 48

@@ -17,6 +17,7 @@ from unhiss.errors import InputError, suggest
 from unhiss.models.context import CONTEXT_WIDTH, Context
 from unhiss.models.sizes import check_sizes
 from unhiss.models.upsampler import MelUpsampler, upsample_mel
+from unhiss.models.wavenet_fused import FusedLayer, can_fuse
 from unhiss.models.wavenet_tiles import TiledLayer, doubled_signal
 
 VARIANTS = ("paper", "lmnt")
@@ -46,9 +47,14 @@ class _Layer(nn.Module):
     def forward(
         self, state: Tensor, skips: Tensor, context: Tensor, mel: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """If you change `plain`, call it alone here: `tiled` has gradients written by hand."""
-        compute = self.tiled if state.is_cpu and not torch.compiler.is_compiling() else self.plain
-        return compute(state, skips, self.context(context), mel)
+        """If you change `plain`, call it alone here: the others have gradients written by hand."""
+        if not state.is_cpu or torch.compiler.is_compiling():
+            return self.plain(state, skips, self.context(context), mel)
+        with torch.autocast("cpu", enabled=False):  # So small a product is slower in bf16.
+            offset = self.context(context.to(self.context.weight.dtype))
+        if can_fuse(state, skips, mel):
+            return self.fused(state, skips, offset, mel)
+        return self.tiled(state, skips, offset.to(state.dtype), mel)
 
     def plain(
         self, state: Tensor, skips: Tensor, offset: Tensor, mel: Tensor | None
@@ -80,6 +86,22 @@ class _Layer(nn.Module):
         others = mel, mel_weight, *dilated, self.out.weight, self.out.bias
         cast = (None if x is None else x.to(state.dtype) for x in others)  # As autocast would.
         return TiledLayer.apply(state, skips, state + offset[:, None], *cast, self.dilation)
+
+    def fused(
+        self, state: Tensor, skips: Tensor, offset: Tensor, mel: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        weight, projected = self.dilated.weight, None
+        if self.mel is not None and mel is not None:
+            projected = constant_if_room((self, mel), 2 * state.nbytes, partial(self.mel, mel))
+            if projected is None:
+                weight = torch.cat([weight, self.mel.weight], dim=1)
+            else:
+                mel = None
+        missing = state.shape[-1] - self.widths[0]  # The last layer's residual.
+        out = F.pad(self.out.weight, (0, 0, missing, 0)), F.pad(self.out.bias, (missing, 0))
+        weights = (x.float() for x in (weight, self.dilated.bias, *out))
+        offset = offset.float().expand(len(state), -1)
+        return FusedLayer.apply(state, skips, offset, mel, projected, *weights, self.dilation)
 
 
 class WaveNet(nn.Module):

@@ -25,6 +25,14 @@ def doubled_signal(rows: Tensor) -> Tensor:
     return torch.cat([gate, 2 * signal])
 
 
+def empty_outputs(state: Tensor, skips: Tensor) -> tuple[Tensor, Tensor]:
+    """One block with room to spare. An aligned tensor does not fit a freed block of just its own
+    size, so two would leave a hole in the heap for each layer."""
+    sizes = [state.numel(), skips.numel(), _SPARE]
+    following, summed, _ = state.new_empty(sum(sizes)).split(sizes)
+    return following.view(state.shape), summed.view(skips.shape)
+
+
 def _tiles(state: Tensor) -> Iterator[tuple[int, slice]]:
     clips, length, _ = state.shape
     most = _HALF_PRECISION_ROWS if state.itemsize == 2 else _ROWS
@@ -67,11 +75,7 @@ class TiledLayer(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         ctx.widths = widths = len(out_weight) - skips.shape[-1], skips.shape[-1]
         kept = state.new_empty(*state.shape[:2], len(weight)) if any(ctx.needs_input_grad) else None
-        # One block with room to spare. An aligned tensor does not fit a freed block of just its
-        # own size, so these would leave a hole in the heap for each layer.
-        sizes = [state.numel(), skips.numel(), _SPARE]
-        following, summed, _ = state.new_empty(sum(sizes)).split(sizes)
-        following, summed = following.view(state.shape), summed.view(skips.shape)
+        following, summed = empty_outputs(state, skips)
         taps = weight.T.contiguous().chunk(3)
         to_state, to_skips = (part.T.contiguous() for part in out_weight.split(widths))
         state_bias, skip_bias = out_bias.split(widths)

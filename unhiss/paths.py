@@ -1,4 +1,4 @@
-"""Paths as users type them."""
+"""Paths as users type them, and where the cache is."""
 
 import os
 from pathlib import Path
@@ -10,3 +10,7 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     if path.parts and os.path.lexists(path.parts[0]):
         return path
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on `~drafts`.)
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unhiss"

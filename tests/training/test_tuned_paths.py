@@ -15,7 +15,7 @@ from unhiss.training.job import prepare_trainer
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 MEL = "dataset.sampling_rate=8000 dataset.segment_length=1024 dataset.mel_fmax=4000"
-WAVENET = "model.res_channels=8 model.skip_channels=8 model.num_res_layers=3"
+WAVENET = "model.res_channels=16 model.skip_channels=16 model.num_res_layers=3"
 RECIPES = {
     "frame": "experiment=folder model.width=32 model.depth=2",
     "vocoder": f"experiment=vocoder model.width=32 model.depth=1 {MEL}",
@@ -96,6 +96,17 @@ def test_a_compiled_run_follows_a_plain_one_and_resumes_exactly(project, capsys)
     )
     torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
     torch.testing.assert_close(whole, plain, atol=2e-4, rtol=0)
+
+
+def test_a_wavenet_in_bf16_resumes_exactly(new_trainer):
+    """Its widths suit the fused layer, where the CPU does."""
+    whole, first, second = (
+        new_trainer("wavenet", "train.precision=bf16", f"train.name={name}") for name in "abc"
+    )
+    expected = history(whole, 6)
+    history(first, 3)
+    second.resume(first.checkpoint())
+    assert torch.equal(history(second, 3), expected[3:])
 
 
 def test_without_a_compiler_it_says_so_once_and_goes_on(project, monkeypatch, capsys):
