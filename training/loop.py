@@ -89,9 +89,12 @@ class Loop:
                     break
 
     def _check_streak(self, streak: int) -> None:
-        if streak < MOST_SKIPPED_IN_A_ROW:
+        trainer = self._trainer
+        # fp16 skips its first few steps on purpose, to find its loss scale.
+        never_learned = trainer.used >= 1 and streak == trainer.step and trainer.precision != "fp16"
+        if streak < MOST_SKIPPED_IN_A_ROW and not never_learned:
             return
-        last, saved = self._trainer.step, self._trainer.run.steps()
+        last, saved = trainer.step, trainer.run.steps()
         good = [step for step in saved if step < last - streak]
         where = (
             f"go back to train.ckpt_iter={good[-1]}" if good else "start with train.ckpt_iter=-1"

@@ -192,6 +192,12 @@ def test_non_finite_steps_are_skipped_and_a_streak_stops_the_run(project, refusa
     assert RunFolder(project.run()).steps() == [2, 4]
 
 
+def test_a_short_run_without_one_finite_step_fails(project, refusal, monkeypatch):
+    forward = Diffusion.forward
+    monkeypatch.setattr(Diffusion, "forward", lambda *inputs: forward(*inputs) * torch.nan)
+    assert "not finite for 3 steps" in refusal(project.train, "train.n_iters=3")
+
+
 def test_running_out_of_memory_names_the_setting_to_lower(project, refusal, monkeypatch):
     monkeypatch.setattr(Diffusion, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert "Halve train.batch_size_per_gpu" in refusal(project.train, "train.n_iters=1")
