@@ -1,12 +1,12 @@
 """`torch.compile`, for jobs that are long enough to repay it."""
 
 import functools
-import warnings
 from collections.abc import Iterator
 
 import torch
 from torch import nn
 
+from unhiss.errors import warn_of_this_machine
 from unhiss.models.s4d import S4D
 from unhiss.models.wavenet import WaveNet
 
@@ -32,8 +32,8 @@ def compile_if(setting: bool | str, is_long: bool, network: nn.Module) -> bool:
     """Compile each block in place, if `setting` (true, false or auto) asks for it and it can be."""
     device = next(network.parameters()).device
     if setting == "auto":
-        is_tiled = isinstance(network, WaveNet) and device.type == "cpu"
-        setting = is_long and device.type != "mps" and not is_tiled
+        has_own_kernels = isinstance(network, WaveNet) and device.type == "cpu"
+        setting = is_long and device.type != "mps" and not has_own_kernels
     if not setting or not _can_compile(device):
         return False
     torch._dynamo.config.cache_size_limit = 64  # Each dilation and each width is a variant.
@@ -52,10 +52,9 @@ def _can_compile(device: torch.device) -> bool:
         torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
     except Exception as error:  # A missing compiler, header or Triton each fail differently.
         reason = str(error).strip().splitlines()[0]
-        warnings.warn(
+        warn_of_this_machine(
             f"torch.compile does not work here, so this goes on without it. It needs a C++ "
-            f"compiler, and Triton on CUDA. ({reason})",
-            stacklevel=1,
+            f"compiler, and Triton on CUDA. ({reason})"
         )
         return False
     return True

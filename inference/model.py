@@ -26,6 +26,7 @@ from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.export import write_export
 from unhiss.storage.run_folder import open_checkpoint
+from unhiss.threads import secure_threads
 
 
 class Model:
@@ -52,6 +53,7 @@ class Model:
         self._diffusion.to(device).eval().requires_grad_(False)
         if device.type == "cpu":
             keep_freed_memory()
+            secure_threads()
 
     def generate(
         self,

@@ -83,7 +83,8 @@ class _Layer(nn.Module):
             if (held := constant_if_room((self, mel), 2 * state.nbytes, projection)) is not None:
                 mel, mel_weight = held, None
         dilated = doubled_signal(self.dilated.weight), doubled_signal(self.dilated.bias)
-        others = mel, mel_weight, *dilated, self.out.weight, self.out.bias
+        # Copies, as a parameter would ask for gradients even under no_grad.
+        others = mel, mel_weight, *dilated, self.out.weight.clone(), self.out.bias.clone()
         cast = (None if x is None else x.to(state.dtype) for x in others)  # As autocast would.
         return TiledLayer.apply(state, skips, state + offset[:, None], *cast, self.dilation)
 
@@ -99,7 +100,7 @@ class _Layer(nn.Module):
                 mel = None
         missing = state.shape[-1] - self.widths[0]  # The last layer's residual.
         out = F.pad(self.out.weight, (0, 0, missing, 0)), F.pad(self.out.bias, (missing, 0))
-        weights = (x.float() for x in (weight, self.dilated.bias, *out))
+        weights = (x.to(torch.float32, copy=True) for x in (weight, self.dilated.bias, *out))
         offset = offset.float().expand(len(state), -1)
         return FusedLayer.apply(state, skips, offset, mel, projected, *weights, self.dilation)
 

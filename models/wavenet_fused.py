@@ -37,7 +37,10 @@ def _kernels() -> Any:
 def can_fuse(state: Tensor, skips: Tensor, mel: Tensor | None) -> bool:
     """The kernels trust their sizes, so whatever else comes is left to PyTorch."""
     fits = all(
-        x.dtype == torch.bfloat16 and x.shape[:2] == state.shape[:2] and x.shape[2] % _LANES == 0
+        type(x) is Tensor  # A subclass, such as a fake tensor, may have no memory.
+        and x.dtype == torch.bfloat16
+        and x.shape[:2] == state.shape[:2]
+        and x.shape[2] % _LANES == 0
         for x in (state, skips, mel)
         if x is not None
     )

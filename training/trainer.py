@@ -26,6 +26,7 @@ from unhiss.inference.recordings import Splits
 from unhiss.replay import Replayed
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.run_folder import RunFolder
+from unhiss.threads import secure_threads
 from unhiss.training.averages import build_average
 from unhiss.training.distributed import World
 from unhiss.training.examples import Corruptor, LossInputs, training_plan
@@ -193,6 +194,7 @@ class Trainer:
         train, world, backbone = self.config.train, self.world, self.diffusion.backbone
         if world.device.type == "cpu":
             keep_freed_memory()
+            secure_threads()
         if compile_if(train.compile, self._has_long_budget(), backbone):
             world.say("Compiling the network, which takes a minute or so.")
         for block in blocks_of(backbone) if train.activation_checkpointing else ():

@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,12 @@ def abridge(names: Iterable[str], most: int = 5) -> str:
     listed = list(names)
     others = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + others
+
+
+def warn_of_this_machine(message: str) -> None:
+    """Under torchrun, only its first process says it."""
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        warnings.warn(message, stacklevel=2)
 
 
 def _show_plainly(message: Warning | str, *where: object, **more: object) -> None:

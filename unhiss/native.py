@@ -6,15 +6,15 @@ import os
 import shlex
 import subprocess
 import tempfile
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from unhiss.atomic import remove_partial_files, write_atomically
+from unhiss.errors import warn_of_this_machine
 from unhiss.paths import cache_root
 
-_FLAGS = "-std=c++17 -O2 -fno-strict-aliasing -fopenmp -fPIC -shared".split()
+_FLAGS = "-std=c++17 -O2 -fno-strict-aliasing -fno-exceptions -fopenmp -fPIC -shared".split()
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
@@ -30,13 +30,13 @@ def load_library(source: Path, flags: Sequence[str], purpose: str) -> ctypes.CDL
     try:
         return _build(source, flags, cached)
     except subprocess.CalledProcessError as error:
-        reason = (error.stderr.strip() or str(error)).splitlines()[0]
+        lines = error.stderr.strip().splitlines() or [str(error)]
+        reason = next((line for line in lines if "error" in line), lines[0])
     except (OSError, ValueError) as error:
         reason = str(error)
-    warnings.warn(
+    warn_of_this_machine(
         f"{purpose} cannot be built here, so this goes on more slowly without it. It needs a C++ "
-        f"compiler with OpenMP, such as a recent GCC: install one, or name it in CXX. ({reason})",
-        stacklevel=1,
+        f"compiler with OpenMP, such as a recent GCC: install one, or name it in CXX. ({reason})"
     )
     return None
 

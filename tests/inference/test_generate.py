@@ -244,6 +244,7 @@ def test_the_wheel_runs_the_quickstart_from_any_folder(repo, tmp_path):
         wheel.extractall(site)
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["unhiss"]
     assert not list(site.rglob("*.wav")) + list(site.rglob("get.py"))
+    assert (site / "unhiss" / "models" / "wavenet_fused.cpp").is_file()
 
     script = f"""
 import importlib.metadata, sys

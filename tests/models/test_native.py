@@ -51,3 +51,13 @@ def test_a_compiler_that_fails_gives_a_warning(source, monkeypatch, compiler):
     monkeypatch.setenv("CXX", compiler)
     with pytest.warns(UserWarning, match="The answer cannot be built here"):
         assert load_library(source, ["-DN=1"], "The answer") is None
+
+
+def test_the_warning_quotes_the_error_and_comes_once_for_a_machine(source, monkeypatch):
+    source.with_name("inner.h").write_text("#error too old")
+    source.write_text('#include "inner.h"')
+    with pytest.warns(UserWarning, match="too old") as warned:
+        for rank in "01":
+            monkeypatch.setenv("LOCAL_RANK", rank)
+            assert load_library(source, [], "The answer") is None
+    assert len(warned) == 1

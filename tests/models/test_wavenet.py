@@ -13,6 +13,8 @@ from unhiss.constants import _held, holding_constants
 from unhiss.errors import InputError
 from unhiss.models.upsampler import MelUpsampler
 from unhiss.models.wavenet import WaveNet, _Layer
+from unhiss.models.wavenet_fused import FusedLayer, _suits_this_cpu
+from unhiss.models.wavenet_tiles import TiledLayer
 from unhiss.storage.diffwave import convert_diffwave, is_diffwave
 
 # The diffwave package calls parts of torch that are deprecated.
@@ -105,6 +107,27 @@ def test_a_mel_is_stretched_once_and_projected_once_as_far_as_there_is_room(
         for _ in range(3):
             torch.testing.assert_close(network(x, TIME, condition), expected)
         assert (len(stretched), len(_held.get())) == (1, 1 + projections)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of CPU features")
+def test_the_fused_layer_is_chosen_by_the_cpus_features():
+    features = Path("/proc/cpuinfo").read_text().split()
+    assert _suits_this_cpu() == ("avx512_bf16" in features and "amx_tile" not in features)
+
+
+@pytest.mark.parametrize("is_half", [False, True])
+def test_no_layer_keeps_anything_for_gradients_that_are_off(monkeypatch, is_half):
+    wanted = []
+    for function in TiledLayer, FusedLayer:
+
+        def forward(ctx, *inputs, original=function.forward):
+            wanted.append(any(ctx.needs_input_grad))
+            return original(ctx, *inputs)
+
+        monkeypatch.setattr(function, "forward", staticmethod(forward))
+    with torch.no_grad(), torch.autocast("cpu", enabled=is_half):
+        tiny(res_channels=16, skip_channels=16)(torch.randn(2, 1, 20), TIME, Condition())
+    assert wanted == [False] * 4
 
 
 def test_the_output_starts_at_zero() -> None:

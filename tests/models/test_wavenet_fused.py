@@ -7,6 +7,7 @@ from functools import cache
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from unhiss.condition import Condition
 from unhiss.constants import holding_constants
@@ -84,6 +85,22 @@ def test_the_gate_saturates_and_passes_on_what_is_not_a_number():
     torch.testing.assert_close(skips[:, 0, 0].float(), exact, rtol=0.01, atol=1e-4, equal_nan=True)
 
 
+@torch.no_grad()
+def test_the_sigmoid_and_the_residual_are_exact_beyond_bf16():
+    layer = _Layer(16, 16, 0, 1, last=False)
+    for parameter in layer.parameters():
+        parameter.zero_()
+    gates = torch.linspace(-6, 6, 16)
+    layer.dilated.bias.copy_(torch.cat([gates, torch.full([16], 20.0)]))
+    layer.out.weight[16:] = torch.eye(16)
+    state = torch.randn(1, 300, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
+    following, skips = layer.fused(state, torch.zeros_like(state), torch.zeros(1, 16), None)
+    assert torch.equal(following, (state.float() * 0.5**0.5).bfloat16())
+    # Half a unit in bf16's last place, and the 1e-4 that the kernel allows each factor.
+    rounding = 2 ** (gates.sigmoid().log2().floor() - 8)
+    assert ((skips[0, 0] - gates.sigmoid()).abs() <= rounding + 2e-4 * gates.sigmoid()).all()
+
+
 def network_and_inputs(channels=16, n_mels=16):
     torch.manual_seed(0)
     network = WaveNet(1, 0, n_mels, channels, 32, 4, 3, (2, 3))
@@ -117,6 +134,12 @@ def test_a_mel_for_too_few_clips_never_reaches_the_kernels(calls):
     with torch.autocast("cpu"), pytest.raises(IndexError):
         network(x, time, Condition(mel=condition.mel[:1]))
     assert not calls
+
+
+def test_fake_tensors_never_reach_the_kernels(calls):
+    with FakeTensorMode(), torch.autocast("cpu"):
+        network, inputs = network_and_inputs()
+        assert network(*inputs).shape == (2, 1, 300) and not calls
 
 
 def test_without_a_compiler_it_says_so_once_and_goes_on(calls, monkeypatch, tmp_path):

@@ -1,5 +1,8 @@
 """Each way of going faster gives what the plain way does."""
 
+import os
+import subprocess
+import sys
 from contextlib import ExitStack
 from functools import cache
 
@@ -79,6 +82,19 @@ def test_bf16_follows_fp32_in_sampling(trained):
         for x in ("bf16", "fp32")
     )
     assert 0 < (half - full).norm() < 0.2 * full.norm()
+
+
+def test_bf16_products_stay_right_when_openmp_withholds_threads(trained):
+    script = """
+import sys, torch, unhiss
+torch.set_num_threads(4)
+unhiss.load(sys.argv[1], device="cpu")
+a, b = torch.randn(4096, 96), torch.randn(96, 64)
+assert (a.bfloat16() @ b.bfloat16() - a @ b).norm() < 0.01 * (a @ b).norm()
+"""
+    limits = {"OMP_THREAD_LIMIT": "3", "OMP_DYNAMIC": "true"}
+    command = [sys.executable, "-c", script, trained.run()]
+    subprocess.run(command, env=os.environ | limits, check=True)
 
 
 def test_a_compiled_run_follows_a_plain_one_and_resumes_exactly(project, capsys):
