@@ -60,6 +60,7 @@ class Race(NamedTuple):
     rival_name: str = ""
     rival: Side | None = None
     plain: Side | None = None  # Ours in eager fp32, untuned. Its matrix products are counted.
+    products: Side | None = None  # Large ones, in turn with the rest, as a machine's speed drifts.
 
 
 def write_files() -> list[Path]:
@@ -234,13 +235,13 @@ def matrix_products() -> Work:
 
 
 def _race(title: str, side: Callable[..., Work], *given: object, **rival: object) -> Race:
-    return Race(title, partial(side, *given), plain=partial(untuned, side, *given), **rival)
+    plain, products = partial(untuned, side, *given), matrix_products if side is training else None
+    return Race(title, partial(side, *given), plain=plain, products=products, **rival)
 
 
 _IMPORT_TORCH = '`python -c "import torch"`', partial(python, "-c", "import torch")
 _SC09_BATCH = f"train.batch_size_per_gpu={_BATCH // 2}"
 RACES = {
-    "products": Race("", matrix_products),
     "wavenet": _race(
         f"WaveNet 64/64/30, training step at a batch of {_BATCH}",
         training,

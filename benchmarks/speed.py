@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 _SHORTEST_ROUND = 1.0  # Seconds. Quicker work is repeated within a round.
-_SIDES = "ours", "plain", "rival"
+_SIDES = "ours", "plain", "rival", "products"
 _CONTEXT = multiprocessing.get_context("spawn")
 
 
@@ -78,7 +78,7 @@ def serve(pipe: Connection, race: str, side: str) -> None:
         if getattr(work, "__name__", "") == "command":
             peak = 0  # This process's memory says nothing of the command's.
         with FlopCounterMode(display=False) as counter:
-            if race == "products" or (side == "plain" and "training" in RACES[race].title):
+            if side == "products" or (side == "plain" and RACES[race].products):
                 work()
         pipe.send((peak, counter.get_total_flops()))
 
@@ -137,13 +137,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     machine, races = start(describe).recv()
-    known = [*list(races)[1:], "shares"]
+    known = [*races, "shares"]
     if unknown := set(arguments.races) - set(known):
         parser.error(f"there is no race {unknown.pop()}; choose from {', '.join(known)}")
-    products = run("products", ["ours"], arguments.rounds)["ours"]
-    top_rate = products.operations / products.median
-    print(f"{machine}. Matrix products reach {top_rate / 1e9:,.0f} GFLOP/s.\n")
-    print("| Work | Ours | Ours, plain | Against | Ratio | Plain's ratio | Share of that rate |")
+    print(f"{machine}\n")
+    print("| Work | Ours | Ours, plain | Against | Ratio | Plain's ratio | Share |")
     print("|---|---|---|---|---|---|---|", flush=True)
     for name in arguments.races or known:
         if name == "shares":
@@ -151,17 +149,14 @@ def main() -> None:
             print("\nOf a `frame_small` step:", *(f"{x} {y:.1%};" for x, y in shares.items()))
             continue
         title, rival_name, sides = races[name]
-        ours, plain, rival = map(run(name, sides, arguments.rounds).get, _SIDES)
+        ours, plain, rival, products = map(run(name, sides, arguments.rounds).get, _SIDES)
         ratios = [f"{rival.median / one.median:.2f}" if one else "" for one in (ours, plain)]
-        rate = plain.operations / ours.median / top_rate if plain else 0
-        cells = (
-            title,
-            ours,
-            plain or "",
-            f"{rival_name}: {rival}",
-            *ratios,
-            f"{rate:.0%}" * (rate > 0),
-        )
+        share = ""
+        if products:
+            top_rate = products.operations / min(products.times)  # A busy host only slows them.
+            rate = plain.operations / ours.median
+            share = f"{rate / top_rate:.0%} of {top_rate / 1e9:,.0f} GFLOP/s"
+        cells = title, ours, plain or "", f"{rival_name}: {rival}", *ratios, share
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
