@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unhiss.allocator import keep_freed_memory
 from unhiss.configs.schema import Config
 from unhiss.configs.spans import spell_spans
 from unhiss.data.mel_files import as_mels
-from unhiss.devices import choose_device
+from unhiss.devices import choose_device, prepare_process
 from unhiss.errors import InputError
 from unhiss.inference.build import AudioFormat, build_diffusion
 from unhiss.inference.mels import MelReader
@@ -26,7 +25,6 @@ from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.export import write_export
 from unhiss.storage.run_folder import open_checkpoint
-from unhiss.threads import secure_threads
 
 
 class Model:
@@ -51,9 +49,7 @@ class Model:
         if checkpoint.statistics:
             self._diffusion.representation.load_state_dict(checkpoint.statistics)
         self._diffusion.to(device).eval().requires_grad_(False)
-        if device.type == "cpu":
-            keep_freed_memory()
-            secure_threads()
+        prepare_process(device)
 
     def generate(
         self,

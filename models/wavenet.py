@@ -29,6 +29,13 @@ def _kaiming(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     return layer
 
 
+def _apply(layer: type[torch.autograd.Function], *inputs: object) -> tuple[Tensor, Tensor]:
+    """A parameter would make the layer keep its activations even under no_grad."""
+    if not torch.is_grad_enabled():
+        inputs = tuple(x.detach() if isinstance(x, Tensor) else x for x in inputs)
+    return layer.apply(*inputs)
+
+
 class _Layer(nn.Module):
     """A gated, dilated convolution of three taps, giving the next state and adding a skip."""
 
@@ -83,10 +90,9 @@ class _Layer(nn.Module):
             if (held := constant_if_room((self, mel), 2 * state.nbytes, projection)) is not None:
                 mel, mel_weight = held, None
         dilated = doubled_signal(self.dilated.weight), doubled_signal(self.dilated.bias)
-        # Copies, as a parameter would ask for gradients even under no_grad.
-        others = mel, mel_weight, *dilated, self.out.weight.clone(), self.out.bias.clone()
+        others = mel, mel_weight, *dilated, self.out.weight, self.out.bias
         cast = (None if x is None else x.to(state.dtype) for x in others)  # As autocast would.
-        return TiledLayer.apply(state, skips, state + offset[:, None], *cast, self.dilation)
+        return _apply(TiledLayer, state, skips, state + offset[:, None], *cast, self.dilation)
 
     def fused(
         self, state: Tensor, skips: Tensor, offset: Tensor, mel: Tensor | None
@@ -100,9 +106,9 @@ class _Layer(nn.Module):
                 mel = None
         missing = state.shape[-1] - self.widths[0]  # The last layer's residual.
         out = F.pad(self.out.weight, (0, 0, missing, 0)), F.pad(self.out.bias, (missing, 0))
-        weights = (x.to(torch.float32, copy=True) for x in (weight, self.dilated.bias, *out))
+        weights = (x.float() for x in (weight, self.dilated.bias, *out))
         offset = offset.float().expand(len(state), -1)
-        return FusedLayer.apply(state, skips, offset, mel, projected, *weights, self.dilation)
+        return _apply(FusedLayer, state, skips, offset, mel, projected, *weights, self.dilation)
 
 
 class WaveNet(nn.Module):

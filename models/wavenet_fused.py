@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unhiss.devices import cpu_has
 from unhiss.models.wavenet_tiles import empty_outputs
 from unhiss.native import load_library
 
@@ -16,14 +17,10 @@ _LANES = 16
 _FLAGS = "-mavx512f -mavx512bw -mavx512vl -mavx512bf16 -mfma".split()
 
 
-def _cpu_has(feature: str) -> bool:
-    return bool(getattr(torch.cpu, f"_is_{feature}_supported", bool)())
-
-
 @functools.cache
 def _suits_this_cpu() -> bool:
     """With AMX, PyTorch's products use wider instructions than the kernels do."""
-    return sys.platform == "linux" and _cpu_has("avx512_bf16") and not _cpu_has("amx_tile")
+    return sys.platform == "linux" and cpu_has("avx512_bf16") and not cpu_has("amx_tile")
 
 
 @functools.cache
@@ -86,8 +83,7 @@ class FusedLayer(torch.autograd.Function):
         mels = weight.shape[1] - 3 * channels
         reach = min(dilation, length)
         ctx.sizes = clips, length, channels, skips.shape[-1], mels, reach, torch.get_num_threads()
-        kept = state.new_empty(clips, length, 2 * channels) if any(ctx.needs_input_grad) else None
-        following, summed = empty_outputs(state, skips)
+        following, summed, kept = empty_outputs(state, skips, any(ctx.needs_input_grad))
         inputs = state, skips, offset, mel, projected
         weights = _panels(weight.T), bias, _panels(out_weight.T), out_bias
         _run(_kernels().forward, ctx.sizes, *inputs, *weights, following, summed, kept)

@@ -25,12 +25,16 @@ def doubled_signal(rows: Tensor) -> Tensor:
     return torch.cat([gate, 2 * signal])
 
 
-def empty_outputs(state: Tensor, skips: Tensor) -> tuple[Tensor, Tensor]:
-    """One block with room to spare. An aligned tensor does not fit a freed block of just its own
-    size, so two would leave a hole in the heap for each layer."""
+def empty_outputs(
+    state: Tensor, skips: Tensor, wants_gradients: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The next state, the sum of the skips, and both halves of the gate for any gradients."""
+    kept = state.new_empty(*state.shape[:2], 2 * state.shape[2]) if wants_gradients else None
+    # One block with room to spare. An aligned tensor does not fit a freed block of just its own
+    # size, so two would leave a hole in the heap for each layer.
     sizes = [state.numel(), skips.numel(), _SPARE]
     following, summed, _ = state.new_empty(sum(sizes)).split(sizes)
-    return following.view(state.shape), summed.view(skips.shape)
+    return following.view(state.shape), summed.view(skips.shape), kept
 
 
 def _tiles(state: Tensor) -> Iterator[tuple[int, slice]]:
@@ -74,8 +78,7 @@ class TiledLayer(torch.autograd.Function):
         dilation: int,
     ) -> tuple[Tensor, Tensor]:
         ctx.widths = widths = len(out_weight) - skips.shape[-1], skips.shape[-1]
-        kept = state.new_empty(*state.shape[:2], len(weight)) if any(ctx.needs_input_grad) else None
-        following, summed = empty_outputs(state, skips)
+        following, summed, kept = empty_outputs(state, skips, any(ctx.needs_input_grad))
         taps = weight.T.contiguous().chunk(3)
         to_state, to_skips = (part.T.contiguous() for part in out_weight.split(widths))
         state_bias, skip_bias = out_bias.split(widths)

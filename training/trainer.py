@@ -11,11 +11,10 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint as recomputed
 
-from unhiss.allocator import keep_freed_memory
 from unhiss.configs.schema import Config
 from unhiss.data.loader import Batch, in_batches, load_batches
 from unhiss.data.segments import Segments
-from unhiss.devices import autocast, float32_products
+from unhiss.devices import autocast, float32_products, prepare_process
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.errors import InputError
 from unhiss.evaluation.keys import LOSS_BY_NOISE
@@ -26,7 +25,6 @@ from unhiss.inference.recordings import Splits
 from unhiss.replay import Replayed
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.run_folder import RunFolder
-from unhiss.threads import secure_threads
 from unhiss.training.averages import build_average
 from unhiss.training.distributed import World
 from unhiss.training.examples import Corruptor, LossInputs, training_plan
@@ -192,9 +190,7 @@ class Trainer:
 
     def _accelerate(self) -> None:
         train, world, backbone = self.config.train, self.world, self.diffusion.backbone
-        if world.device.type == "cpu":
-            keep_freed_memory()
-            secure_threads()
+        prepare_process(world.device)
         if compile_if(train.compile, self._has_long_budget(), backbone):
             world.say("Compiling the network, which takes a minute or so.")
         for block in blocks_of(backbone) if train.activation_checkpointing else ():

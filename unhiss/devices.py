@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
+from unhiss.allocator import keep_freed_memory
 from unhiss.errors import InputError
+from unhiss.threads import secure_threads
 
 _HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -32,8 +34,19 @@ def choose_precision(name: str, device: torch.device, without_bf16: str = "fp16"
         return name
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else without_bf16
-    has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    return "bf16" if device.type == "cpu" and has_bf16() else "fp32"
+    return "bf16" if device.type == "cpu" and cpu_has("avx512_bf16") else "fp32"
+
+
+def cpu_has(feature: str) -> bool:
+    """False, too, where this PyTorch cannot tell."""
+    return bool(getattr(torch.cpu, f"_is_{feature}_supported", lambda: False)())
+
+
+def prepare_process(device: torch.device) -> None:
+    """What work on a CPU needs of the whole process, in training and in sampling."""
+    if device.type == "cpu":
+        keep_freed_memory()
+        secure_threads()
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -11,11 +11,12 @@ from torch._subclasses import FakeTensorMode
 
 from unhiss.condition import Condition
 from unhiss.constants import holding_constants
+from unhiss.devices import cpu_has
 from unhiss.models import wavenet_fused
 from unhiss.models.wavenet import WaveNet, _Layer
 
 pytestmark = pytest.mark.skipif(
-    not (sys.platform == "linux" and wavenet_fused._cpu_has("avx512_bf16") and shutil.which("c++")),
+    not (sys.platform == "linux" and cpu_has("avx512_bf16") and shutil.which("c++")),
     reason="needs Linux, a C++ compiler and a CPU with AVX-512's bf16 products",
 )
 
