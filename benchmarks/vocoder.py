@@ -35,7 +35,7 @@ def untrained(log_mel: LogMel) -> dict[str, Vocoder]:
 
     def held(mel: Tensor, length: int) -> Tensor:
         estimate = magnitudes(mel)
-        steer = hold_bands(log_mel, estimate, mel)
+        steer = hold_bands(log_mel, estimate, log_mel.bands(mel))
         return retrieve_phase(stft, estimate, length, LOW_BANDS_FIRST, steer)
 
     return {"Griffin-Lim": griffin_lim(log_mel), "Our phase retrieval, no network": held}

@@ -24,6 +24,13 @@ class Job:
     config: Config
     overrides: dict[str, Any]  # What the user typed, parsed.
     swept: dict[str, Any]  # The part of `overrides` that differs between a multirun's jobs.
+    config_dirs: Sequence[Path] = ()
+
+    def with_model(self, model: str) -> Config:
+        """The config if `model=auto` stands for this one. The user's own keys still win."""
+        return compose_config(
+            self.overrides | {"model": model, "model.auto": True}, self.config_dirs
+        )
 
     @property
     def names_a_run(self) -> bool:
@@ -72,7 +79,8 @@ def parse_jobs(description: str, argv: Sequence[str] | None) -> list[Job]:
     for values in itertools.product(*choices.values()):
         overrides = dict(zip(choices, values, strict=True))
         swept = {name: value for name, value in overrides.items() if len(choices[name]) > 1}
-        jobs.append(Job(compose_config(overrides, arguments.config_dir), overrides, swept))
+        config = compose_config(overrides, arguments.config_dir)
+        jobs.append(Job(config, overrides, swept, arguments.config_dir))
     return jobs
 
 

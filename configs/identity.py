@@ -1,6 +1,6 @@
 """The keys that make a run what it is, and so cannot change once it has started."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from unhiss.configs.schema import KEYS, Config
 
@@ -29,12 +29,17 @@ SHAPING_KEYS = tuple(
     for name in ("strength", "inpaint", "seconds", "loop", "morph_seed", "morph_label")
 )
 _FORMAT_KEYS = tuple(f"dataset.{name}" for name in _FORMAT)
-CHOSEN_FROM_DATA = (*_FORMAT_KEYS, "diffusion.noise_mean", "diffusion.sigma_max")
+CHOSEN_FROM_DATA = (
+    *_FORMAT_KEYS,
+    "diffusion.noise_mean",
+    "diffusion.sigma_max",
+    "augment.transpose",
+)
 NETWORK_KEYS = (
     *(
         name
         for name in KEYS
-        if name.startswith(("model.", "diffusion.")) and name not in SAMPLING_KEYS
+        if name.startswith(("model.", "diffusion.")) and name not in {*SAMPLING_KEYS, "model.auto"}
     ),
     *(f"dataset.{name}" for name in (*_MEL, "normalize", "standardize")),
     *_FORMAT_KEYS,
@@ -48,8 +53,9 @@ _SET_BY_GROUP = {
 }
 
 
-def keys_named(typed: Iterable[str]) -> list[str]:
+def keys_named(overrides: Mapping[str, object]) -> list[str]:
     """The keys that these overrides decide, with `model=` and `diffusion=` spelled out."""
+    typed = (name for name, value in overrides.items() if (name, value) != ("model", "auto"))
     return sorted({key for name in typed for key in _SET_BY_GROUP.get(name, [name])})
 
 
@@ -67,6 +73,7 @@ def differences(stored: Config, asked: Config, names: Iterable[str] = FIXED_KEYS
 
 def keep_chosen(stored: Config, asked: Config) -> None:
     """Give `asked` the stored choices, wherever it leaves them to the data."""
+    asked.model.auto = stored.model.auto
     for name in CHOSEN_FROM_DATA:
         if asked.get(name) is None:
             asked.set(name, stored.get(name))

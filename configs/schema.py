@@ -20,6 +20,7 @@ _CONTINUOUS = ("edm", "v", "flow")
 _MEL_STYLES = ("tacotron2", "hifigan", "vocos", "diffwave")
 _MEL_AXES = ("auto", "bins_first", "frames_first")
 _LARGEST_SEED = 2**63 - 1
+MOST_SEMITONES = 6
 
 
 @dataclass
@@ -39,7 +40,7 @@ class DatasetConfig:
         None, "Samples in a training example. Null: chosen from the data.", 64, 2**24
     )
     filter_length: int | None = key(
-        None, "The STFT's size. Null: the power of two nearest to 25 ms.", 16, 2**16
+        None, "The STFT's size. Null: about 25 ms, or for bands 46 or 93.", 16, 2**16
     )
     win_length: int | None = key(None, "The STFT's window. Null: `filter_length`.", 16, 2**16)
     hop_length: int | None = key(None, "The STFT's hop. Null: a quarter of the window.", 1, 2**16)
@@ -92,6 +93,13 @@ class AugmentConfig:
         0.0, "Mix pairs of examples and their labels, by Beta(mixup, mixup); 0 is off.", 0, 100
     )
     erase: float = key(0.0, "Hide a span of up to this share of each mel condition.", 0, 1)
+    transpose: int | None = key(
+        None,
+        "For bands: also learn each sound this many semitones up and down. The network is told, "
+        "so its output keeps the pitch. Null: by how little data there is.",
+        0,
+        MOST_SEMITONES,
+    )
     repeats: int = key(1, "Examples in a row from one clip, each with its own changes.", 1, 1024)
 
 
@@ -100,9 +108,12 @@ class ModelConfig:
     backbone: str = key(
         "frame", "The network; `model=` sets it.", choices=_FRAME + _WAVENET + _SASHIMI
     )
+    auto: bool = key(False, "Let a new run choose its model; `model=auto` sets it.")
     unconditional: bool = key(True, "False conditions the network on mels: a vocoder.")
     representation: str = key(
-        "magnitudes", "Where noise is added.", choices=("magnitudes", "complex", "waveform")
+        "magnitudes",
+        "Where noise is added.",
+        choices=("magnitudes", "bands", "complex", "waveform"),
     )
     exponent: float = key(
         0.25, "Spectral magnitudes are raised to this power.", 0.05, 1, only=_FRAME
@@ -214,6 +225,9 @@ class TrainConfig:
     )
     iters_per_logging: int = key(50, "Steps between rows of metrics.", 1, 10**10)
     batch_size_per_gpu: int = key(32, "Examples in one pass on one device.", 1, 2**16)
+    example_seconds: float = key(
+        6.0, "For bands: the audio in one example, in crops of changing length.", 1, 600
+    )
     accumulate: int = key(1, "Passes whose gradients add up to one step.", 1, 2**12)
     optimizer: str = key(
         "muon",
@@ -304,7 +318,7 @@ class GenerateConfig:
     inpaint: str | None = key(None, "Spans of the input to replace, in seconds: `0.5-0.6,2-2.25`.")
     seconds: float | None = key(
         None,
-        "The length. An input is continued to it. Null: the input's, or a segment.",
+        "The length. An input is continued to it. Null: the input's, or a segment up to 12 s.",
         0.01,
         86_400,
     )
@@ -370,7 +384,8 @@ class EvaluateConfig:
     reference: str | None = key(None, "A folder of real audio. Null: the run's held-out audio.")
     samples: str | None = key(None, "A folder of audio to score, in place of generating any.")
     embedding: str = key(
-        "log_mel", "`log_mel`, or the hub name or folder of a Hugging Face audio model."
+        "spectral",
+        "`spectral`, `log_mel`, or the hub name or folder of a Hugging Face audio model.",
     )
     max_clips: int = key(1000, "The most clips to take from each set of audio.", 2, 10_000)
     sigma_rels: list[float] = key(
@@ -422,6 +437,10 @@ class Config:
                 config.set(f"{section}.{name}", value)
         return config
 
+    @property
+    def has_bands(self) -> bool:
+        return self.model.representation == "bands"
+
     def to_dict(self) -> dict[str, dict[str, Any]]:
         return dataclasses.asdict(self)
 
@@ -436,8 +455,8 @@ class Config:
 
     def uses(self, name: str) -> bool:
         """Whether the chosen backbone and process take the key `name`."""
-        if name == "model.tokens" and not self.model.unconditional:
-            return False  # A vocoder has a token for each frame.
+        if name == "model.tokens" and (self.has_bands or not self.model.unconditional):
+            return False  # Their tokens have a fixed duration.
         only = KEYS[name].rule.only
         return not only or self.model.backbone in only or self.diffusion.process in only
 
@@ -458,6 +477,8 @@ class Config:
             raise InputError(
                 f"{model.backbone} works on samples. Set model.representation=waveform."
             )
+        if self.has_bands:
+            self._check_bands()
         if not model.unconditional:
             self._check_vocoder()
         elif self.augment.erase or self.dataset.mel_path:
@@ -482,6 +503,15 @@ class Config:
                 "diffusion.schedule=explicit and diffusion.train_betas=[...] need each other. "
                 "Set both or neither."
             )
+
+    def _check_bands(self) -> None:
+        usual = Config()
+        names = [f"augment.{name}" for name in vars(self.augment) if name != "transpose"]
+        for name in (*names, "model.unconditional"):
+            if self.get(name) != usual.get(name):
+                raise InputError(f"{name} does not go with bands, which are computed only once.")
+        if self.dataset.crop == "onset":
+            raise InputError("dataset.crop=onset does not go with bands, which have no start.")
 
     def _check_vocoder(self) -> None:
         hop, factors = self.dataset.hop_length, self.model.mel_upsample

@@ -17,7 +17,8 @@ class Corpus:
     """`clips` at one rate and channel count: int16 where that loses nothing, else float32."""
 
     def __init__(self, root: Path, clips: Sequence[Clip], rate: int, channels: int) -> None:
-        self.rate, self.channels = rate, channels
+        self.root, self.rate, self.channels = root, rate, channels
+        self.keys = [f"{clip.path}:{clip.stamp}" for clip in clips]
         is_exact = all(
             clip.is_16_bit and clip.rate == rate and clip.channels in (1, channels)
             for clip in clips
@@ -28,7 +29,7 @@ class Corpus:
             f"audio{rate}",
             channels,
             "int16" if is_exact else "float32",
-            [f"{clip.path}:{clip.stamp}" for clip in clips],
+            self.keys,
             lambda number, write: self._convert(root / clips[number].path, write),
         )
         self.dtype, self.lengths = self._rows.dtype, self._rows.lengths

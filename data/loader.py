@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from unhiss.data.frame_crops import FrameCrops
 from unhiss.data.segments import RawBatch, Segments
 
 _Numbered = tuple[list[int], RawBatch]
@@ -16,10 +17,11 @@ _Numbered = tuple[list[int], RawBatch]
 
 class Batch(NamedTuple):
     numbers: Sequence[int]  # Each example's place in the run.
-    audio: Tensor  # [B, channels, length], float32
+    audio: Tensor  # [B, channels, length] in float32, or the frames of `FrameCrops`
     labels: Tensor | None  # [B, n_labels] weights
     erased: Tensor | None  # [B, 2], for `erase_spans`
     mel: Tensor | None  # [B, n_mels, frames], if the mels are given
+    semitones: Tensor | None = None  # [B]: how far each crop of frames was transposed
 
 
 def in_batches(numbers: range, size: int) -> list[range]:
@@ -27,7 +29,7 @@ def in_batches(numbers: range, size: int) -> list[range]:
 
 
 def load_batches(
-    segments: Segments,
+    segments: Segments | FrameCrops,
     plan: Iterable[Sequence[int]],
     n_labels: int,
     device: torch.device,
@@ -51,8 +53,11 @@ def load_batches(
         audio = (raw.samples.float() * raw.gains[..., None, None]).sum(1)
         one_hot = raw.labels[..., None] == torch.arange(n_labels, device=device)
         labels = (one_hot * raw.shares[..., None]).sum(1) if n_labels else None
-        erased = raw.erased if segments.augmentation.erase else None
-        yield Batch(numbers, audio, labels, erased, raw.mel if segments.mels else None)
+        if isinstance(segments, FrameCrops):
+            yield Batch(numbers, audio, labels, None, None, raw.semitones[:, 0])
+        else:
+            erased = raw.erased if segments.augmentation.erase else None
+            yield Batch(numbers, audio, labels, erased, raw.mel if segments.mels else None)
 
 
 def _outlast_signals(worker: int) -> None:

@@ -32,12 +32,18 @@ class RawBatch(NamedTuple):
     shares: Tensor  # [B, sources]: each label's weight
     erased: Tensor  # [B, 2]: a span of the condition
     mel: Tensor  # [B, n_mels, frames] if the mels are given, else [B, 0]
+    semitones: Tensor  # [B, 1]: how far frames were transposed. Audio has [B, 0].
+
+
+def one_shots_in(corpus: Corpus, length: int) -> np.ndarray:
+    """Whether each clip gives off nearly all of its energy within `length` of its onset."""
+    return (corpus.bulks < length) & (corpus.lengths < _LONGEST_ONE_SHOT * corpus.rate)
 
 
 def crop_ranges(corpus: Corpus, length: int, crop: str = "auto") -> np.ndarray:
     """Rows of (clip, start, end) that segments are cut from. A one-shot's is its first segment."""
     if crop == "auto":
-        is_one_shot = (corpus.bulks < length) & (corpus.lengths < _LONGEST_ONE_SHOT * corpus.rate)
+        is_one_shot = one_shots_in(corpus, length)
     else:
         is_one_shot = np.full(len(corpus.lengths), crop == "onset")
     onsets = corpus.onsets[is_one_shot]
@@ -92,7 +98,7 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         samples, clips, gain, shares, erased, mel = map(np.array, columns)
         gains = gain[:, None] * shares * self.gains[clips]
         gains, shares, erased = (part.astype(np.float32) for part in (gains, shares, erased))
-        parts = samples, gains, self.labels[clips], shares, erased, mel
+        parts = samples, gains, self.labels[clips], shares, erased, mel, erased[:, :0]
         return list(numbers), RawBatch(*map(torch.from_numpy, parts))
 
     def _example(self, number: int) -> tuple[object, ...]:

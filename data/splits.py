@@ -57,7 +57,12 @@ def held_out_by_pattern(
 
 
 def split_ranges(
-    ranges: np.ndarray, held_out: np.ndarray, by_time: np.ndarray, share: float, length: int
+    ranges: np.ndarray,
+    held_out: np.ndarray,
+    by_time: np.ndarray,
+    share: float,
+    length: int,
+    has_gap: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows of (clip, start, end) for training and for validation, given two flags for each clip.
 
@@ -74,7 +79,7 @@ def split_ranges(
             row = elapsed.searchsorted(kept)
             cuts[clip] = ends[row] - (elapsed[row] - kept)
     training, validation = ranges.copy(), ranges.copy()
-    training[:, 2] = np.minimum(ranges[:, 2], cuts[clips] - length)
+    training[:, 2] = np.minimum(ranges[:, 2], cuts[clips] - length * has_gap)
     validation[:, 1] = np.maximum(ranges[:, 1], cuts[clips])
     training, validation = (rows[rows[:, 1] < rows[:, 2]] for rows in (training, validation))
     return training, validation

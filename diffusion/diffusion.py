@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from unhiss.condition import Condition
+from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.diffusion.guidance import guide
 from unhiss.diffusion.process import Process
 from unhiss.diffusion.representations import Representation
@@ -16,6 +16,9 @@ class Diffusion(nn.Module):
     It may give a pair `(mean, log_std)` instead: a Gaussian belief about each clean value, which
     is combined with `x` by Bayes' rule. Fine detail then passes around the network and not
     through it, so a network far narrower than its input can denoise.
+
+    One that sets `estimates_clean` scales its own input and output, and is called as
+    `backbone(x, sigma, condition)`. The process then only weights the loss and spaces the steps.
     """
 
     def __init__(self, representation: Representation, backbone: nn.Module, process: Process):
@@ -24,6 +27,8 @@ class Diffusion(nn.Module):
 
     def denoise(self, x: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
         """Estimate the clean [B, features, frames] from `x`, at noise levels `sigma` [B]."""
+        if getattr(self.backbone, "estimates_clean", False):
+            return self.backbone(x, sigma, condition)
         level = sigma[:, None, None]
         c_in, c_skip, c_out = self.process.scalings(level)
         output = self.backbone(c_in * x, self.process.time(sigma), condition)
@@ -50,9 +55,13 @@ class Diffusion(nn.Module):
     ) -> Tensor:
         """Each clip's loss [B]: the mean squared error in the process's own target."""
         with torch.autocast(audio.device.type, enabled=False):
-            clean = self.representation.encode(audio, condition.mel)
+            clean = self.representation.of_batch(audio, condition.mel)
             emphasis = self.representation.emphasis(condition.mel)
         sigma = self.process.training_sigmas(quantile)
-        estimate = self.denoise(clean + sigma[:, None, None] * noise, sigma, condition)
+        level = sigma[:, None, None]
+        if (known := condition.known) is not None:
+            level = torch.where(known, KNOWN_SIGMA, level)
+            emphasis = emphasis * ~known / (~known).float().mean(-1, keepdim=True)
+        estimate = self.denoise(clean + level * noise, sigma, condition)
         errors = (estimate - clean).square() * emphasis
         return errors.mean((1, 2)) / self.process.scalings(sigma).c_out ** 2

@@ -22,6 +22,11 @@ def hold(denoise: Denoiser, source: Tensor, release: Tensor) -> Denoiser:
     return held
 
 
+def reveal(denoise: Denoiser, known: Tensor, frames: Tensor) -> Denoiser:
+    """Show `frames` where they are `known`, to a network that was trained to use them."""
+    return lambda x, sigma: denoise(torch.where(known, frames, x), sigma)
+
+
 def bridge(source: Tensor, is_known: Tensor, highest: float) -> tuple[Tensor, Tensor]:
     """A first guess at the unknown frames of magnitudes, and the levels at which to let them go.
 

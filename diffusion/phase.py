@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unhiss.diffusion.filter_banks import FilterBank
 from unhiss.mel import LogMel
 from unhiss.stft import Stft
 
@@ -39,22 +40,26 @@ def retrieve_phase(
     steer: Steering | None = None,
     given: Given | None = None,
     tie: Tensor | None = None,
+    start: Tensor | None = None,
 ) -> Tensor:
     """[..., bins, frames] -> [..., length], by fast Griffin-Lim (Perraudin et al. 2013).
 
     Every clip and channel starts from one fixed phase, so the result depends neither on the
     batch nor on global random state, and channels that are alike stay in phase. What is free
     grows out of what is `given`. `tie` [channels, channels] makes some channels mixes of others.
+    The search goes on from the spectrum `start`, if there is any.
     """
-    turns = torch.rand(magnitudes.shape[-2:], generator=torch.Generator().manual_seed(0)).T
-    phase = torch.polar(torch.ones_like(turns), 2 * torch.pi * turns).to(magnitudes.device)
-    if tie is not None:
-        phase = phase * _stereo_turns(magnitudes).mT
     guess = None if given is None or given.first_guess is None else stft(given.first_guess).mT
-    if guess is not None:
-        phase = (guess + 1e-7 * phase).sgn()
     wanted = magnitudes.mT.contiguous()
-    whole, stages = wanted * phase, _possible(stages, stft)
+    if start is None:
+        angles = _fixed_angles(magnitudes)
+        phase = torch.polar(torch.ones_like(angles), angles).to(magnitudes.device)
+        if tie is not None:
+            phase = phase * _stereo_turns(magnitudes).mT
+        whole = wanted * (phase if guess is None else (guess + 1e-7 * phase).sgn())
+    else:
+        whole = start.mT.clone(memory_format=torch.contiguous_format)
+    stages = _possible(stages, stft)
     done, total = 0, sum(iterations for _, iterations in stages)
     for divisor, iterations in stages:
         frames = _Frames(stft, divisor, magnitudes.shape[-1], length, given, tie)
@@ -71,6 +76,47 @@ def retrieve_phase(
             done += 1
         whole[..., : frames.bins] = spectrum
     return frames.overlap(whole)[..., frames.start : frames.start + length]
+
+
+def _fixed_angles(magnitudes: Tensor) -> Tensor:
+    """[frames, bins], on the CPU."""
+    turns = torch.rand(magnitudes.shape[-2:], generator=torch.Generator().manual_seed(0)).T
+    return 2 * torch.pi * turns
+
+
+def steady_partials(stft: Stft, magnitudes: Tensor, given: Given | None = None) -> Tensor:
+    """A spectrum to start from, in which each peak turns at its own frequency, frame after frame.
+
+    The bins beside a peak turn with it (Beauregard et al. 2015, single pass spectrogram
+    inversion), and the rest are random. Partials that are `given` go on from their true phase.
+    """
+    logs = (magnitudes.mT + 1e-12).log().contiguous()  # [..., frames, bins]
+    bins = torch.arange(stft.bins, device=logs.device)
+    peaks = F.max_pool1d(logs.flatten(0, -3), 5, 1, 2, return_indices=True)[1].view(logs.shape)
+    is_partial = (peaks == bins).gather(-1, peaks)
+    padded = F.pad(logs, (1, 1))
+    below, above = padded[..., :-2], padded[..., 2:]
+    offsets = (below - above) / (2 * (below + above - 2 * logs)).clamp(max=-1e-6)  # A parabola's.
+    advances = (
+        (bins + offsets.clamp(-0.5, 0.5)) * 2 * torch.pi * stft.hop_length / stft.filter_length
+    )
+    # From a frame's centre, where a peak's bins agree, to its start.
+    centring = torch.pi * (bins % 2)
+    angles = _fixed_angles(magnitudes).to(logs.device).expand_as(logs).clone()
+    if given:
+        half = stft.filter_length // 2
+        grips = F.pad(given.grip, (half, stft.filter_length), value=1)
+        is_known = (
+            grips.unfold(0, stft.filter_length, stft.hop_length).amin(1)[: logs.shape[-2], None]
+            == 1
+        )
+        angles = torch.where(is_known, stft(given.audio).angle().mT - centring, angles)
+        is_partial &= ~is_known
+    for frame in range(1, logs.shape[-2]):
+        turned = (angles[..., frame - 1, :] + advances[..., frame, :]) % (2 * torch.pi)
+        turned = turned.gather(-1, peaks[..., frame, :])
+        angles[..., frame, :] = turned.where(is_partial[..., frame, :], angles[..., frame, :])
+    return torch.polar(magnitudes, (angles + centring).mT)
 
 
 def _stereo_turns(magnitudes: Tensor) -> Tensor:
@@ -90,22 +136,22 @@ def _possible(stages: Stages, stft: Stft) -> Stages:
     ]
 
 
-def hold_bands(log_mel: LogMel, estimate: Tensor, mel: Tensor | None) -> Steering:
-    """Start from the magnitudes `estimate`, then let go of all but each mel band's level.
+def hold_bands(bank: LogMel | FilterBank, estimate: Tensor, levels: Tensor | None) -> Steering:
+    """Start from the magnitudes `estimate`, then let go of all but each band's level.
 
     No signal has exactly the estimated magnitudes, and insisting on them leaves the bands wrong
     too. Overlapping frames constrain the detail instead (compare Masuyama et al. 2023,
-    arXiv:2307.12232). The levels are those of `mel`, or else the estimate's own.
+    arXiv:2307.12232). `levels` [..., bands, frames] default to the estimate's own.
     """
-    filters, estimate = log_mel.filters.T, estimate.mT.contiguous() + 1e-12
+    filters, estimate = bank.filters.T, estimate.mT.contiguous() + 1e-12
     is_covered = filters.any(1)
-    shares = log_mel.shares.T * is_covered
+    shares = bank.shares.T * is_covered
 
     def fit(magnitudes: Tensor, bands: Tensor, filters: Tensor, shares: Tensor) -> Tensor:
         ratios = bands / (magnitudes @ filters).clamp_(min=1e-12)
         return magnitudes.addcmul_(magnitudes, (ratios - 1) @ shares)
 
-    bands = estimate @ filters if mel is None else log_mel.bands(mel).mT
+    bands = estimate @ filters if levels is None else levels.mT
     for _ in range(2):
         estimate = fit(estimate, bands, filters, shares)
 
@@ -118,8 +164,8 @@ def hold_bands(log_mel: LogMel, estimate: Tensor, mel: Tensor | None) -> Steerin
         return low, low @ filters[:bins, used], filters[:bins, used], shares[used, :bins]
 
     def steer(current: Tensor, done: float) -> Tensor:
-        start, *levels = below(bins := current.shape[-1])
-        return fit(start.lerp(current, done * is_covered[:bins]), *levels)
+        start, *low = below(bins := current.shape[-1])
+        return fit(start.lerp(current, done * is_covered[:bins]), *low)
 
     return steer
 

@@ -46,6 +46,10 @@ class Representation(nn.Module):
     def encode(self, audio: Tensor, mel: Tensor | None = None) -> Tensor:
         return (self._analyse(audio, mel) - self.mean) / self.std
 
+    def of_batch(self, data: Tensor, mel: Tensor | None) -> Tensor:
+        """Encode what the loader gives for this space, which is audio unless a subclass says."""
+        return self.encode(data, mel)
+
     def decode(
         self, x: Tensor, length: int, mel: Tensor | None = None, given: Given | None = None
     ) -> Tensor:
@@ -168,7 +172,7 @@ class Magnitudes(_Spectral):
         stages, steer = WHOLE_BAND, None
         if self.log_mel is not None and mel is not None:
             magnitudes, stages = magnitudes * self._envelope(mel), LOW_BANDS_FIRST
-            bands = mel[:, None] if self._holds_to_mel else None
+            bands = self.log_mel.bands(mel[:, None]) if self._holds_to_mel else None
             steer = hold_bands(self.log_mel, magnitudes, bands)
         audio = retrieve_phase(self.stft, magnitudes, length, stages, steer, given, tie)
         return audio[:, : self.channels]

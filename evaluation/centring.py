@@ -19,14 +19,21 @@ class Centred:
 
     def __init__(self, embedding: Embedding, rate: int, training: RealAudio | None) -> None:
         self._embedding, self._rate, self._training = embedding, rate, training
-        self._means: dict[str | None, Tensor] = {}
+        self._known: dict[str | None, Tensor] = {}
 
     def __call__(self, sounds: Iterable[Sample]) -> Clips:
-        clips = Clips.of(sounds, self._rate, self._embedding)
+        return self.centre(Clips.of(sounds, self._rate, self._embedding))
+
+    def centre(self, clips: Clips) -> Clips:
         if self._training is None:
             return clips
-        for label in set(clips.labels) - self._means.keys():
-            known = self._training.with_label(label).clips(_CLIPS_FOR_A_MEAN)
-            self._means[label] = Clips.of(known, self._rate, self._embedding).embeddings.mean(0)
-        means = torch.stack([self._means[label] for label in clips.labels])
+        means = torch.stack([self.known(label).mean(0) for label in clips.labels])
         return dataclasses.replace(clips, embeddings=clips.embeddings - means)
+
+    def known(self, label: str | None) -> Tensor:
+        """The embeddings of a few training clips of this label, as they are."""
+        if label not in self._known:
+            assert self._training is not None
+            clips = self._training.with_label(label).clips(_CLIPS_FOR_A_MEAN)
+            self._known[label] = Clips.of(clips, self._rate, self._embedding).embeddings
+        return self._known[label]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unhiss.errors import InputError
-from unhiss.evaluation.copies import template
+from unhiss.evaluation.copies import CopyTest
 from unhiss.evaluation.embedding import Embedding
 from unhiss.inference.sampling import Sample
 
@@ -25,21 +25,25 @@ class Clips:
 
     @classmethod
     def of(
-        cls, sounds: Iterable[Sample], rate: int, embedding: Embedding, with_templates: bool = False
+        cls,
+        sounds: Iterable[Sample],
+        rate: int,
+        embedding: Embedding,
+        copies: CopyTest | None = None,
     ) -> "Clips":
         """`sounds` are equally long, and only a few are in memory at once."""
         parts, labels, groups, templates, sounds = [], [], [], [], iter(sounds)
         while batch := list(itertools.islice(sounds, _BATCH)):
-            audio = torch.stack([sound.audio.mean(0) for sound in batch])
+            audio = torch.stack([sound.audio for sound in batch])
             if not audio.isfinite().all():
                 raise NotFinite(
                     "The model's audio is not finite, so it has no score. Lower "
                     "generate.guidance, or choose an earlier generate.ckpt_iter."
                 )
-            parts.append(embedding(audio, rate))
+            parts.append(embedding(audio if embedding.hears_stereo else audio.mean(1), rate))
             labels += [sound.label for sound in batch]
             groups += [sound.number for sound in batch]
-            templates += [template(clip, rate) for clip in audio] if with_templates else []
+            templates += [copies.template(clip, rate) for clip in audio.mean(1)] if copies else []
         return cls(torch.cat(parts) if parts else torch.zeros(0, 0), labels, groups, templates)
 
     def __len__(self) -> int:

@@ -1,12 +1,14 @@
 """Finding sounds that repeat a stretch of other audio, at any place, gain and phase."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import soxr
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unhiss.mel import LogMel
 from unhiss.stft import Stft, usual_window
 
 COPY_LIKENESS = 0.98
@@ -15,6 +17,7 @@ _HIGHEST_RATE = 16_000
 _FEWEST_FRAMES = 16  # Anything shorter is a click, which is found everywhere.
 _SOUNDS_AT_ONCE = 512
 _BLOCKS_AT_ONCE = 16
+_COURSE_BANDS = 48
 
 
 def outline(audio: Tensor, rate: int) -> Tensor:
@@ -31,6 +34,37 @@ def template(audio: Tensor, rate: int) -> Tensor:
     first, last = (energy >= 0.02 * energy.max()).nonzero()[[0, -1], 0].tolist()
     roots = F.pad(roots, (0, _FEWEST_FRAMES))[:, first : max(last + 1, first + _FEWEST_FRAMES)]
     return (roots / roots.norm().clamp(min=1e-20)).half()
+
+
+def course(audio: Tensor, rate: int) -> Tensor:
+    """Mono [samples] -> [bands, frames]: each band's level, less its mean over a second.
+
+    This is what happens in a passage, without its timbre, which new music shares with the old.
+    """
+    window = 2 * usual_window(rate)
+    stft = Stft(window, window // 3, window)
+    filters = LogMel(
+        stft, rate, _COURSE_BANDS, 0, min(rate, _HIGHEST_RATE) / 2, "tacotron2"
+    ).filters
+    levels = (filters @ stft(audio).abs().square()) ** 0.15
+    reach = rate // stft.hop_length // 2
+    changes = levels - F.avg_pool1d(levels, 2 * reach + 1, 1, reach, count_include_pad=False)
+    return changes / levels.max().clamp(min=1e-20)
+
+
+def _course_template(audio: Tensor, rate: int) -> Tensor:
+    changes = course(audio[: MOST_SECONDS * rate], rate)[:, 2:-2]  # A cut is no part of it.
+    return (changes / changes.norm().clamp(min=1e-20)).half()
+
+
+class CopyTest(NamedTuple):
+    outline: Callable[[Tensor, int], Tensor]
+    template: Callable[[Tensor, int], Tensor]
+    least: float  # The likeness of a copy.
+
+
+OF_HITS = CopyTest(outline, template, COPY_LIKENESS)
+OF_PASSAGES = CopyTest(course, _course_template, 0.7)
 
 
 def likeness(templates: Sequence[Tensor], searched: Callable[[], Iterable[Tensor]]) -> Tensor:

@@ -1,4 +1,4 @@
-"""A sound as a vector, in which near means alike. This one needs no download."""
+"""A sound as a vector, in which near means alike. These need no download."""
 
 import math
 from typing import Protocol
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torchaudio.functional import create_dct
 
+from unhiss.evaluation.traits import Traits
 from unhiss.mel import LogMel
 from unhiss.stft import Stft, usual_window
 
@@ -16,9 +17,10 @@ _RANGE = math.log(1e3)  # 60 dB below the loudest band counts as silence.
 
 class Embedding(Protocol):
     name: str
+    hears_stereo: bool
 
     def __call__(self, audio: Tensor, rate: int) -> Tensor:
-        """Mono [B, samples] -> [B, dimensions]."""
+        """[B, channels, samples] if it hears stereo, or else [B, samples] -> [B, dimensions]."""
 
 
 class LogMelStatistics:
@@ -27,7 +29,7 @@ class LogMelStatistics:
     Figures are compared across releases by this name, so a change needs a new one.
     """
 
-    name = "log_mel"
+    name, hears_stereo = "log_mel", False
 
     def __call__(self, audio: Tensor, rate: int) -> Tensor:
         window = usual_window(rate)
@@ -63,6 +65,24 @@ class LogMelStatistics:
         seconds = torch.sigmoid(4 * (loudness[..., None] - heights)).sum(1) * window / 4 / rate
         parts = [2 * outline(deviation, 6), 8 * outline(flux, 6), 6 * outline(ripple, 6)]
         return torch.cat([*timbre, *parts, (seconds + 0.01).log() / 2], dim=1)
+
+
+class SpectralStatistics:
+    """`LogMelStatistics`, then 14 numbers on pitch, movement and the stereo image."""
+
+    name, hears_stereo = "spectral", True
+    # Among clips of music, these traits then vary about as much as the timbre does.
+    _WEIGHTS = Traits(*map(torch.tensor, ([3.0] * 3, [5.0] * 2, [5.0] * 3, [12.0, 4], [3.0] * 4)))
+
+    def __call__(self, audio: Tensor, rate: int) -> Tensor:
+        traits = map(torch.mul, Traits.of(audio, rate), self._WEIGHTS)
+        return torch.cat([LogMelStatistics()(audio.mean(1), rate), *traits], dim=1)
+
+    @classmethod
+    def traits_in(cls, embeddings: Tensor) -> Traits:
+        sizes = [len(weights) for weights in cls._WEIGHTS]
+        parts = embeddings[:, -sum(sizes) :].split(sizes, dim=1)
+        return Traits(*map(torch.div, parts, cls._WEIGHTS))
 
 
 def _levels(magnitudes: Tensor) -> Tensor:

@@ -12,15 +12,17 @@ from unhiss.devices import choose_device
 from unhiss.errors import InputError, abridge
 from unhiss.evaluation.charts import sheet, sweep_charts
 from unhiss.evaluation.clips import Clips
+from unhiss.evaluation.copies import OF_PASSAGES
 from unhiss.evaluation.copy_synthesis import recordings, score_vocoder
 from unhiss.evaluation.dashboard import save_dashboard
-from unhiss.evaluation.embedding import Embedding, LogMelStatistics
+from unhiss.evaluation.embedding import Embedding, LogMelStatistics, SpectralStatistics
 from unhiss.evaluation.page import write_page
 from unhiss.evaluation.pretrained import Pretrained
 from unhiss.evaluation.real_audio import RealAudio, folder_audio, run_audio
 from unhiss.evaluation.report import Report
 from unhiss.evaluation.scoring import Yardstick, score
 from unhiss.evaluation.sweep import generate_like, sweep
+from unhiss.evaluation.verdict import Verdict, of_samples, trend
 from unhiss.evaluation.wandb_run import WandbRun
 from unhiss.inference.model import Model
 from unhiss.inference.opening import Opened, open_job
@@ -76,13 +78,25 @@ def _score_samples(opened: Opened, model: Model) -> Report:
     yardstick = Yardstick.of(reference, training, embedding, config.evaluate.max_clips)
 
     def generate(labels: Sequence[str | None], count: int) -> Clips:
-        return Clips.of(generate_like(model, labels, count), reference.rate, embedding, True)
+        return Clips.of(
+            generate_like(model, labels, count),
+            reference.rate,
+            embedding,
+            yardstick.source.copy_test,
+        )
 
     count = config.generate.n_samples or _USUAL_SAMPLES
     samples, more = generate(yardstick.reference.labels, count), None
     if missing := sorted({*model.labels} - {*samples.labels}):
         more = generate(missing, max(len(missing), count * len(missing) // len(model.labels)))
-    return score(samples, "model", yardstick, embedding, more)
+
+    def say(flaw: Verdict | None) -> str:
+        if flaw is None and opened.run:
+            flaw = trend(History(opened.run.path), opened.checkpoint.step)
+        needs_bands = yardstick.source.copy_test is OF_PASSAGES and not config.has_bands
+        return flaw.sentence(needs_bands) if flaw else of_samples(flaw)
+
+    return score(samples, "model", yardstick, embedding, more, say)
 
 
 def _score_folder(job: Job, folder: str) -> None:
@@ -95,10 +109,9 @@ def _score_folder(job: Job, folder: str) -> None:
         reference, config = folder_audio("evaluate.reference", job.config, labels)
     embedding, most = _embedding(config), config.evaluate.max_clips
     audio, _ = folder_audio("evaluate.samples", config)
-    samples = Clips.of(audio.clips(most), audio.rate, embedding, with_templates=True)
-    report = score(
-        samples, "samples", Yardstick.of(reference, training, embedding, most), embedding
-    )
+    yardstick = Yardstick.of(reference, training, embedding, most)
+    samples = Clips.of(audio.clips(most), audio.rate, embedding, yardstick.source.copy_test)
+    report = score(samples, "samples", yardstick, embedding)
     if audio.segments.epoch_size > most:
         report.note(f"{folder} has more clips than evaluate.max_clips={most}.")
     if audio.unusable:
@@ -146,8 +159,9 @@ def _build_dashboard(job: Job) -> None:
 
 
 def _embedding(config: Config) -> Embedding:
-    if config.evaluate.embedding == LogMelStatistics.name:
-        return LogMelStatistics()
+    for built_in in SpectralStatistics(), LogMelStatistics():
+        if config.evaluate.embedding == built_in.name:
+            return built_in
     return Pretrained(config.evaluate.embedding, choose_device(config.generate.device))
 
 

@@ -5,5 +5,6 @@ PREVIEW_KAD = "val/kad"
 PREVIEW_STFT_DISTANCE = "val/stft_distance"
 QUALITY_TITLES = {
     PREVIEW_KAD: "KAD of the previews",
+    "val/kad_log_mel": "KAD of the earlier previews, by timbre alone",
     PREVIEW_STFT_DISTANCE: "STFT distance to the recordings",
 }

@@ -11,7 +11,7 @@ from unhiss.evaluation.charts import curves, sweep_charts
 from unhiss.evaluation.gallery import Card, Gallery
 from unhiss.evaluation.keys import LOSS_BY_NOISE, QUALITY_TITLES
 from unhiss.evaluation.report import Report
-from unhiss.storage.history import History
+from unhiss.storage.history import VERDICT, History
 from unhiss.storage.results import latest_result
 from unhiss.storage.run_folder import RunFolder
 
@@ -25,6 +25,7 @@ h3 { font-size: 1rem; margin: 1rem 0 .1rem } p { margin: .3rem 0 }
 .charts, .sounds { display: grid; gap: .6rem }
 .charts { grid-template-columns: repeat(auto-fill, minmax(min(20rem, 100%), 1fr)) }
 .sounds { grid-template-columns: repeat(auto-fill, minmax(9.5rem, 1fr)) }
+.verdict { margin: .8rem 0; padding: .6rem; background: #8882; border-radius: .3rem }
 figure { margin: 0; min-width: 0 } figcaption, .note { font-size: .85rem; opacity: .8 }
 img, audio { display: block; width: 100% } img { height: auto; border-radius: .3rem }
 audio { height: 2.4rem; margin-top: .2rem }
@@ -48,12 +49,19 @@ def write_page(run: RunFolder, history: History) -> Path:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f"<title>{name}</title><style>{_STYLE}</style><h1>{name}</h1>"
         f"<p>{', '.join(facts)}. Written {time.strftime('%Y-%m-%d %H:%M %Z')}; reload for news.</p>"
-        f"{_curves(history)}{_result(run, 'scores')}{_sounds(Gallery(run.path), best)}"
-        f"{_result(run, 'sweep')}</html>\n"
+        f"{_verdict(history)}{_curves(history)}{_result(run, 'scores')}"
+        f"{_sounds(Gallery(run.path), best)}{_result(run, 'sweep')}</html>\n"
     )
     with write_atomically(path := run.path / "index.html") as file:
         file.write(html.encode(errors="replace"))
     return path
+
+
+def _verdict(history: History) -> str:
+    if not (verdicts := history.series(VERDICT)):
+        return ""
+    step = max(verdicts)
+    return f'<p class="verdict"><b>At step {step:,}:</b> {escape(str(verdicts[step]))}</p>'
 
 
 def _curves(history: History) -> str:
@@ -91,6 +99,7 @@ def _table(report: Report) -> str:
     return (
         f'<p>{escape(report.about)}</p><div class="table"><table><tr><th>{"<th>".join(header)}'
         f'{body}</table></div><p class="note">{escape(" ".join(report.notes))}</p>'
+        f"<p>{escape(report.verdict)}</p>"
     )
 
 

@@ -16,6 +16,8 @@ _BATCH = 8
 class Pretrained:
     """CLAP's own embedding, or the mean over time of an encoder's last layer."""
 
+    hears_stereo = False
+
     def __init__(self, name: str, device: torch.device) -> None:
         try:
             import transformers
@@ -36,7 +38,7 @@ class Pretrained:
             cause = str(error).strip().partition("\n")[0]
             raise InputError(
                 f"evaluate.embedding={name} is not an audio model that can be loaded: {cause} Give "
-                "log_mel, a folder, or a hub name such as facebook/wav2vec2-base-960h."
+                "spectral, log_mel, a folder, or a hub name such as facebook/wav2vec2-base-960h."
             ) from None
         model = model.get_encoder() if model.config.is_encoder_decoder else model
         self._model = model.to(device, torch.float32).eval()

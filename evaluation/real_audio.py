@@ -2,17 +2,19 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from unhiss.configs.schema import AugmentConfig, Config
 from unhiss.data.loader import in_batches, load_batches
 from unhiss.data.segments import Segments
 from unhiss.errors import InputError
+from unhiss.evaluation.copies import OF_HITS, OF_PASSAGES, CopyTest, likeness
 from unhiss.inference.recordings import Recordings
 from unhiss.inference.sampling import Sample
 from unhiss.paths import user_path
@@ -35,6 +37,34 @@ class RealAudio:
     @property
     def rate(self) -> int:
         return self.segments.corpus.rate
+
+    @property
+    def copy_test(self) -> CopyTest:
+        """Passages if clips are cut from longer sounds. A one-shot's range is just one clip."""
+        length, ranges = self.segments.length, self.segments.ranges
+        sizes = ranges[:, 2] - ranges[:, 1]
+        is_cut = 2 * sizes[sizes != length].sum() > sizes.sum()
+        return OF_PASSAGES if is_cut and length >= 2 * self.rate else OF_HITS
+
+    def likeness(self, templates: Sequence[Tensor]) -> Tensor:
+        """Each of `copy_test`'s templates' best match in all of this audio."""
+
+        def outlines() -> Iterator[Tensor]:
+            passages = tqdm(
+                self.everything(), "Looking for copies", disable=None, leave=False, delay=2
+            )
+            return (self.copy_test.outline(audio, self.rate) for audio in passages)
+
+        return likeness(templates, outlines)
+
+    def noise(self, labels: Iterable[str | None]) -> Iterator[Sample]:
+        """White noise in the format of its clips."""
+        generator, shape = (
+            torch.Generator().manual_seed(0),
+            (self.segments.corpus.channels, self.segments.length),
+        )
+        for number, label in enumerate(labels):
+            yield Sample(number, label, torch.randn(1, shape[1], generator=generator).expand(shape))
 
     def clips(self, most: int) -> Iterator[Sample]:
         """Segments that do not overlap, in a fixed, shuffled order.
@@ -63,6 +93,12 @@ class RealAudio:
         return (
             dataclasses.replace(self, segments=self.segments.plain(ranges)) if len(ranges) else self
         )
+
+    def lasting(self, length: int) -> "RealAudio":
+        """The same audio in clips of another length."""
+        segments = copy.copy(self.segments)
+        segments.length = length
+        return dataclasses.replace(self, segments=segments.plain())
 
     def passages(self, seconds: float, overlap: float = 0) -> np.ndarray:
         """Rows of (clip, start, end) that cover all of the audio, none longer than `seconds`."""

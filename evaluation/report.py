@@ -28,10 +28,11 @@ class Report:
     # figure -> column -> {"value": ..., "error": ...}, or None where there is no value
     figures: dict[str, dict[str, dict[str, Any] | None]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    verdict: str = ""
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Report":
-        return cls(*(record[part.name] for part in dataclasses.fields(cls)))
+        return cls(**{x.name: record[x.name] for x in dataclasses.fields(cls) if x.name in record})
 
     def add(self, figure: str, column: str, estimate: Estimate | None) -> None:
         cell = None
@@ -56,7 +57,7 @@ class Report:
         rows = self.rows()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([self.about, "", *lines, "", *self.notes]).strip()
+        return "\n".join([self.about, "", *lines, "", *self.notes, "", self.verdict]).strip()
 
     def values(self, prefix: str) -> dict[str, float]:
         """The first column's values and errors, under flat names."""

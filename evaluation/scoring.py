@@ -1,22 +1,21 @@
 """The figures for generated sounds, beside those for real ones and for noise."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from unhiss.evaluation import distances
 from unhiss.evaluation.classifier import classify
 from unhiss.evaluation.clips import Clips, halves
-from unhiss.evaluation.copies import COPY_LIKENESS, likeness, outline
+from unhiss.evaluation.copies import likeness
 from unhiss.evaluation.distances import FEWEST_FOR_AN_ERROR, Estimate, mean_of
-from unhiss.evaluation.embedding import Embedding
+from unhiss.evaluation.embedding import Embedding, SpectralStatistics
 from unhiss.evaluation.real_audio import RealAudio
 from unhiss.evaluation.report import Report
-from unhiss.inference.sampling import Sample
+from unhiss.evaluation.verdict import Verdict, flaw, of_samples
 
 FEWEST_TO_TRUST = 30
 
@@ -41,18 +40,12 @@ class Yardstick:
         cls, reference: RealAudio, training: RealAudio | None, embedding: Embedding, most: int
     ) -> "Yardstick":
         rate = reference.rate
-        clips = Clips.of(reference.clips(most), rate, embedding, with_templates=True)
+        clips = Clips.of(reference.clips(most), rate, embedding, (training or reference).copy_test)
         if training is None:
             first, second = map(clips.pick, halves(clips.groups))
             return cls(reference.name, clips, first, second, reference, True)
         seen = Clips.of(training.clips(most), rate, embedding)
         return cls(reference.name, clips, clips, seen, training, False)
-
-    def searched(self) -> Iterator[Tensor]:
-        passages = tqdm(
-            self.source.everything(), "Looking for copies", disable=None, leave=False, delay=2
-        )
-        return (outline(audio, self.source.rate) for audio in passages)
 
 
 def score(
@@ -61,12 +54,16 @@ def score(
     yardstick: Yardstick,
     embedding: Embedding,
     more: Clips | None = None,
+    say: Callable[[Verdict | None], str] = of_samples,
 ) -> Report:
-    """`title` heads the samples' column. `more` are samples of labels that the reference lacks."""
+    """`title` heads the samples' column. `more` are samples of labels that the reference lacks.
+
+    `say` puts their flaw, if they have one, into words.
+    """
     everything = samples + more if more else samples
     reference, unseen, seen = yardstick.reference, yardstick.unseen, yardstick.seen
     source = yardstick.source
-    noise = Clips.of(_noise(samples.labels, source.segments.length), source.rate, embedding, True)
+    noise = Clips.of(source.noise(samples.labels), source.rate, embedding, source.copy_test)
     # Real clips stand in for the samples in like number and with the unseen ones' labels.
     real = seen.like((unseen.labels * len(samples))[: len(samples)])
     real = real if len(real) >= min(len(seen), FEWEST_FOR_AN_ERROR) else seen
@@ -95,7 +92,15 @@ def score(
     for column, found in zip(
         (title, "real", "noise"), _likenesses(everything, noise, yardstick), strict=True
     ):
-        report.add("copies", column, mean_of(found >= COPY_LIKENESS) if len(found) else None)
+        report.add(
+            "copies", column, mean_of(found >= source.copy_test.least) if len(found) else None
+        )
+    if isinstance(embedding, SpectralStatistics):
+        copied = (report.figures["copies"][title] or {}).get("value", 0)
+        alike = reference if yardstick.is_split else seen
+        report.verdict = say(
+            flaw(everything.embeddings, alike.embeddings, noise.embeddings, copied)
+        )
 
     if more:
         report.note(
@@ -171,13 +176,7 @@ def _likenesses(samples: Clips, noise: Clips, yardstick: Yardstick) -> list[Tens
     unseen, seen = yardstick.unseen.templates, yardstick.seen.templates
     sets = [samples.templates, [] if yardstick.is_split else unseen, noise.templates[:16]]
     everything = [one for templates in sets for one in templates]
-    found = list(likeness(everything, yardstick.searched).split(list(map(len, sets))))
+    found = list(yardstick.source.likeness(everything).split(list(map(len, sets))))
     if yardstick.is_split and seen:
         found[1] = likeness(unseen, lambda: (one.float() / one.max().clamp(1e-4) for one in seen))
     return found
-
-
-def _noise(labels: Iterable[str | None], length: int) -> Iterator[Sample]:
-    generator = torch.Generator().manual_seed(0)
-    for number, label in enumerate(labels):
-        yield Sample(number, label, torch.randn(1, length, generator=generator))

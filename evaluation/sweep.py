@@ -21,7 +21,7 @@ from unhiss.evaluation.fidelity import stft_distance
 from unhiss.evaluation.real_audio import RealAudio
 from unhiss.evaluation.report import Report
 from unhiss.evaluation.scoring import FEWEST_TO_TRUST, kad_by_label
-from unhiss.inference.build import build_process
+from unhiss.inference.build import build_process, clip_length
 from unhiss.inference.model import Model
 from unhiss.inference.opening import Opened
 from unhiss.inference.sampling import Sample
@@ -41,7 +41,7 @@ def generate_like(model: Model, labels: Sequence[str | None], count: int) -> Ite
     """Samples that take these labels in turn, or all of the model's if it knows none of them."""
     config = copy.deepcopy(model._config)
     config.generate.n_samples = count
-    plan = model._plan(config, None)
+    plan = model._plan(config, None).lasting(clip_length(config))
     if known := [label for label in labels if label in model.labels]:
         plan.cycle = known
     return iter(tqdm(model._sample(plan), total=count, unit="sound", disable=None, leave=False))

@@ -18,11 +18,16 @@ from unhiss.inference.windows import Window
 # How freely new frames depart from the context's mean spectrum. With more, a long sound changes
 # its timbre at the joins; with less, a beat fades into a wash.
 _FAR_STRENGTH = 0.75
+_NEVER = 1e-6
 
 
 class Anchor(NamedTuple):
     source: Tensor  # [rows, features, frames]
     release: Tensor  # [frames]: the noise level at which each is let go
+
+    @property
+    def is_kept(self) -> Tensor:
+        return self.release <= _NEVER
 
 
 def anchor_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Anchor | None:
@@ -48,7 +53,7 @@ def anchor_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Anch
     if isinstance(representation, Magnitudes) and not is_blank.all():
         guess, gradual = bridge(source, ~is_blank, level(_FAR_STRENGTH))
     # A fade may fall between two frames, and sampling still needs a level to start from.
-    return Anchor(guess, torch.where(is_blank, gradual, release).clamp(min=1e-6))
+    return Anchor(guess, torch.where(is_blank, gradual, release).clamp(min=_NEVER))
 
 
 def given_by(window: Window, audio: AudioFormat, device: torch.device) -> Given:

@@ -5,19 +5,24 @@ from typing import NamedTuple
 
 from torch import nn
 
-from unhiss.configs.schema import Config, DatasetConfig
+from unhiss.configs.schema import MOST_SEMITONES, Config, DatasetConfig
+from unhiss.data.frame_crops import SHORTEST_SECONDS
+from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.continuous import EDM, RectifiedFlow, VPrediction
 from unhiss.diffusion.ddpm import DDPM
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.process import Process
 from unhiss.diffusion.representations import ComplexSpectrum, Magnitudes, Representation, Waveform
 from unhiss.mel import MEL_STYLES, LogMel
+from unhiss.models.band_network import BandNetwork
 from unhiss.models.frame import FrameNetwork
 from unhiss.models.frame_vocoder import FrameVocoder
 from unhiss.models.phase_links import PhaseLinks
 from unhiss.models.sashimi import SaShiMi
 from unhiss.models.wavenet import WaveNet
 from unhiss.stft import Stft
+
+_TOKEN_SECONDS = 0.046  # Of bands.
 
 
 class AudioFormat(NamedTuple):
@@ -38,10 +43,23 @@ class AudioFormat(NamedTuple):
         return Stft(self.filter_length, self.hop_length, self.win_length, pad_mode)
 
 
+def clip_length(config: Config) -> int:
+    """The samples of audio that are compared at once. Bands learn from far longer crops too."""
+    audio = AudioFormat.of(config.dataset)
+    most = SHORTEST_SECONDS * audio.sampling_rate if config.has_bands else audio.segment_length
+    return min(most, audio.segment_length)
+
+
 def _frame_network(config: Config, features: int, frames: int, n_labels: int) -> nn.Module:
     model = config.model
     if not model.unconditional:
         return _frame_vocoder(config, features, n_labels)
+    if config.has_bands:
+        audio = AudioFormat.of(config.dataset)
+        grouped = max(1, round(_TOKEN_SECONDS * audio.sampling_rate / audio.hop_length))
+        return BandNetwork(
+            features, n_labels, MOST_SEMITONES, model.width, model.depth, grouped, model.expansion
+        )
     if model.representation == "waveform":
         grouped = 2 * AudioFormat.of(config.dataset).hop_length
     else:
@@ -97,6 +115,8 @@ def build_representation(config: Config) -> Representation:
     audio = AudioFormat.of(config.dataset)
     if config.model.representation == "waveform":
         return Waveform(audio.channels)
+    if config.has_bands:
+        return Bands(audio.channels, audio.stft(), audio.sampling_rate, config.model.exponent)
     log_mel = None if config.model.unconditional else build_mel(config.dataset)
     parts = audio.channels, log_mel.stft if log_mel else audio.stft(), config.model.exponent
     if config.model.representation == "complex":

@@ -3,16 +3,15 @@
 import math
 
 from unhiss.configs.schema import Config
-from unhiss.data.survey import Clip, choose_channels, choose_rate, choose_segment_length
+from unhiss.data.survey import Clip, choose_segment_length
 from unhiss.errors import InputError
 from unhiss.inference.build import AudioFormat, build_representation
 from unhiss.stft import usual_window
 
 
-def choose_format(config: Config, clips: list[Clip]) -> None:
+def choose_format(config: Config, clips: list[Clip], rate: int) -> None:
+    """What is left of it once the rate and the channels are set."""
     dataset = config.dataset
-    rate = dataset.sampling_rate = dataset.sampling_rate or choose_rate(clips)
-    dataset.channels = dataset.channels or choose_channels(clips)
     length = dataset.segment_length = dataset.segment_length or choose_segment_length(clips, rate)
     usual = max(usual_window(rate), dataset.win_length or 0)
     size = dataset.filter_length = dataset.filter_length or usual
@@ -44,7 +43,9 @@ def choose_noise_levels(config: Config) -> None:
     diffusion, mean, highest = config.diffusion, 0.5, 60.0
     if not config.uses("diffusion.noise_mean"):
         return
-    if config.model.representation == "magnitudes":
+    if config.has_bands:  # Their crops are of every length.
+        mean, highest = 0.8, 120.0
+    elif config.model.representation == "magnitudes":
         length = AudioFormat.of(config.dataset).segment_length
         highest = math.sqrt(math.prod(build_representation(config).shape(length)))
         mean = math.log(highest) - 3.3

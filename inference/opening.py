@@ -21,6 +21,7 @@ from unhiss.inference.model import Model
 from unhiss.inference.weights import apply_sweep, choose_weights
 from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint
+from unhiss.storage.finding import trained_runs, was_chosen
 from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder, open_checkpoint
 from unhiss.storage.starting_point import adopt_starting_point
@@ -91,14 +92,19 @@ def _find_run(job: Job) -> Path:
     check_used(job.config, list(job.overrides))
     trained_sweep = {name: value for name, value in job.swept.items() if not is_sampling_key(name)}
     kinds = {"auto": (True, False), "none": (False,)}.get(job.config.dataset.labels, (True,))
-    candidates = [run_folder(job.config, has_labels, trained_sweep) for has_labels in kinds]
-    for folder in candidates:
-        if RunFolder(folder).steps():
-            return folder
-    others = sorted(str(path.parent) for path in candidates[0].parent.glob("*/checkpoint"))
+    named = []
+    for _, run in trained_runs(job, kinds, trained_sweep):
+        if not job.config.model.auto or was_chosen(run):
+            return run.path
+        named.append(run.path)
+    if named:
+        return named[0]
+    usual = run_folder(job.config, kinds[0], trained_sweep)
+    others = sorted(str(path.parent) for path in usual.parent.glob("*/checkpoint"))
     hint = f" There are runs in: {abridge(others, 10)}." if others else ""
+    like = ", nor in its like for bands" * job.config.model.auto
     raise InputError(
-        f"There is no checkpoint in {candidates[0]}. Train first, repeat the overrides that you "
+        f"There is no checkpoint in {usual}{like}. Train first, repeat the overrides that you "
         f"trained with, or pass generate.checkpoint=RUN_FOLDER.{hint}"
     )
 
@@ -107,7 +113,7 @@ def _settle(job: Job, checkpoint: Checkpoint, file: Path) -> Config:
     """The stored config, with the sampling settings that this job asks for."""
     stored, typed = checkpoint.config, set(job.overrides)
     check_used(stored, list(typed))
-    named = [name for name in keys_named(typed) if not name.startswith("train.")]
+    named = [name for name in keys_named(job.overrides) if not name.startswith("train.")]
     if changed := differences(stored, job.config, named):
         is_style = all(change.startswith("dataset.mel_style") for change in changed)
         hint = "For mels in another convention, set generate.mel_style. " * is_style

@@ -1,5 +1,7 @@
 """What a config asks of a model, checked before any of it is done."""
 
+import copy
+import dataclasses
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from unhiss.inference.sources import Source
 from unhiss.inference.timeline import Timeline
 
 _USUAL_MORPH = 8
+_USUAL_SECONDS = 12  # For bands, whose segments may be longer.
 
 
 @dataclass
@@ -35,12 +38,17 @@ class Plan:
                 f"A vocoder renders its mel as it is, so drop {next(iter(shaping), 'input')}."
             )
         self.is_morph = settings.morph_seed is not None or settings.morph_label is not None
-        self.timeline = None
+        self.timeline, usual = None, audio.segment_length
+        if self.config.has_bands:
+            usual = min(usual, _USUAL_SECONDS * audio.sampling_rate)
         if self.source or any("morph" not in key for key in shaping):
-            self.timeline = Timeline.of(settings, audio, self.source)
+            self.timeline = Timeline.of(settings, audio._replace(segment_length=usual), self.source)
         self.rate = self.timeline.rate if self.timeline else audio.sampling_rate
         shaped = self.mel or self.timeline
-        self.length = shaped.length if shaped else audio.segment_length
+        self.length = shaped.length if shaped else usual
+        is_plain = self.source is None and not settings.loop
+        if self.config.has_bands and is_plain and self.length <= audio.segment_length:
+            self.timeline = None  # Their network makes any length up to a segment in one go.
         self.count = self._usual_count() if settings.n_samples is None else settings.n_samples
         self.cycle = self._labels_in_turn(settings.label)
         self.last_label = self._label_to_morph_to(settings.morph_label)
@@ -50,6 +58,14 @@ class Plan:
                 "Set generate.guidance=1."
             )
         self.sigmas = self._sigmas()
+
+    def lasting(self, length: int) -> "Plan":
+        """As many sounds, cut down to `length` samples."""
+        if length >= self.length:
+            return self
+        config = copy.deepcopy(self.config)
+        config.generate.seconds, config.generate.n_samples = length / self.rate, self.count
+        return dataclasses.replace(self, config=config)
 
     def label_of(self, number: int) -> str | None:
         """For a morph, the label that it starts from."""

@@ -16,17 +16,20 @@ from unhiss.data.cache import digest
 from unhiss.data.corpus import Corpus
 from unhiss.data.drums import drum_folder
 from unhiss.data.files import find_files
+from unhiss.data.frame_crops import SHORTEST_SECONDS
 from unhiss.data.labels import assign_labels
 from unhiss.data.mel_files import MelFiles
 from unhiss.data.paired_mels import PairedMels, pair_mels
 from unhiss.data.segments import Segments, crop_ranges
-from unhiss.data.survey import survey
+from unhiss.data.survey import choose_channels, choose_rate, survey
 from unhiss.errors import InputError, abridge
-from unhiss.inference.build import AudioFormat, build_mel, describe_mel
+from unhiss.inference.band_choices import choose_for_bands
+from unhiss.inference.build import AudioFormat, build_mel, clip_length, describe_mel
 from unhiss.inference.choices import choose_format, choose_noise_levels
 from unhiss.paths import user_path
 
 _LONG_SECONDS = 120
+_PIECE_SECONDS = 30
 
 
 @dataclass
@@ -69,6 +72,7 @@ class Recordings:
         source = "none" if is_vocoder and dataset.labels == "auto" else dataset.labels
         self._file_labels = assign_labels(self.root, paths, source, report)
         self.labels = sorted({label for label in self._file_labels if label})
+        self._corpus: Corpus | None = None
         self._by_time = np.zeros(len(paths), bool)
         self._held_out = np.array(self._split(dataset, paths))
 
@@ -102,25 +106,36 @@ class Recordings:
         traits = [(clip.path, clip.rate, clip.samples, f"{clip.level:.3g}") for clip in self.clips]
         return torch.tensor([int(digest(*trait)[:15], 16) for trait in traits])
 
+    def corpus(self, dataset: DatasetConfig) -> Corpus:
+        rate = dataset.sampling_rate or choose_rate(self.clips)
+        form = rate, dataset.channels or choose_channels(self.clips)
+        if self._corpus is None or form != (self._corpus.rate, self._corpus.channels):
+            self._corpus = Corpus(self.root, self.clips, *form)
+        return self._corpus
+
     def open(self, config: Config, describe: bool = True) -> Splits:
         """Fill the keys that `config` leaves to the data, and decode the files to its format."""
         dataset = config.dataset
-        choose_format(config, self.clips)
+        corpus = self.corpus(dataset)
+        dataset.sampling_rate, dataset.channels = corpus.rate, corpus.channels
+        if config.has_bands:
+            trained, held_out = self._split_pieces(dataset, corpus)
+            choose_for_bands(config, corpus, trained, self._report if describe else lambda _: None)
+        choose_format(config, self.clips, corpus.rate)
         choose_noise_levels(config)
-        audio = AudioFormat.of(dataset)
-        corpus = Corpus(self.root, self.clips, audio.sampling_rate, audio.channels)
         numbers = {label: number for number, label in enumerate(self.labels)}
         mels = self._open_mels(config, corpus) if dataset.mel_path else None
 
         labels = [numbers.get(label or "", -1) for label in self._file_labels]
-        length = audio.segment_length
-        trained, held_out = splits.split_ranges(
-            crop_ranges(corpus, length, dataset.crop),
-            self._held_out,
-            self._by_time,
-            dataset.validation_fraction,
-            length,
-        )
+        length = clip_length(config)
+        if not config.has_bands:
+            trained, held_out = splits.split_ranges(
+                crop_ranges(corpus, length, dataset.crop),
+                self._held_out,
+                self._by_time,
+                dataset.validation_fraction,
+                length,
+            )
 
         def segments(ranges: np.ndarray, **randomness: Any) -> Segments:
             return Segments(
@@ -128,7 +143,7 @@ class Recordings:
             )
 
         if describe:
-            self._describe(config, corpus, held_out)
+            self._describe(config, corpus, trained, held_out)
         training = segments(
             trained,
             seed=config.train.seed,
@@ -136,6 +151,19 @@ class Recordings:
             repeats=config.augment.repeats,
         )
         return Splits(training, segments(held_out) if len(held_out) else None, self.fingerprints)
+
+    def _split_pieces(
+        self, dataset: DatasetConfig, corpus: Corpus
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each piece of music is unlike the others, so it gives its end and not its whole self."""
+        held_out, by_time, length = self._held_out, self._by_time, SHORTEST_SECONDS * corpus.rate
+        if dataset.validation_fraction and not dataset.holdout:
+            is_long = corpus.lengths >= np.where(held_out, 4 * length, _PIECE_SECONDS * corpus.rate)
+            held_out, by_time = held_out & ~is_long, by_time | is_long
+        share = dataset.validation_fraction
+        return splits.split_ranges(
+            corpus.stretches, held_out, by_time, share, length, has_gap=False
+        )
 
     def _open_mels(self, config: Config, corpus: Corpus) -> PairedMels:
         log_mel = build_mel(config.dataset)
@@ -157,11 +185,15 @@ class Recordings:
             changes.gain_db, changes.polarity, shift, changes.mixup, changes.erase, changes.speed
         )
 
-    def _describe(self, config: Config, corpus: Corpus, validation: np.ndarray) -> None:
+    def _describe(
+        self, config: Config, corpus: Corpus, training: np.ndarray, validation: np.ndarray
+    ) -> None:
         audio = AudioFormat.of(config.dataset)
-        held_out, rate = int(self._held_out.sum()), audio.sampling_rate
-        split = f"{len(self.clips) - held_out} for training, {held_out} for validation"
-        if ends := len(np.unique(validation[:, 0])) - held_out:
+        held_out, rate = len(self.clips) - len(np.unique(training[:, 0])), audio.sampling_rate
+        split = f"{len(self.clips) - held_out} for training"
+        ends = len(np.unique(validation[:, 0])) - held_out
+        split += f", {held_out} for validation" * bool(held_out or not ends)
+        if ends:
             split += f", and the end of {ends} for validation"
         minutes = corpus.lengths.sum() / rate / 60
         self._report(f"Data: {len(self.clips)} files, {minutes:.1f} min; {split}")

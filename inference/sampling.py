@@ -11,16 +11,16 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from unhiss.condition import Condition
+from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.constants import holding_constants
 from unhiss.devices import autocast, choose_precision
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.guidance import guide
-from unhiss.diffusion.holding import hold
+from unhiss.diffusion.holding import hold, reveal
 from unhiss.diffusion.noise import SeededNoise
 from unhiss.diffusion.samplers import SAMPLERS, NoiseSource
 from unhiss.inference.anchors import Anchor, anchor_for, given_by
-from unhiss.inference.build import AudioFormat
+from unhiss.inference.build import AudioFormat, clip_length
 from unhiss.inference.compiling import compile_if, is_long
 from unhiss.inference.pieces import Piece, block_frames, in_pieces
 from unhiss.inference.plan import Plan
@@ -111,6 +111,8 @@ def _sample_batch(networks: _Networks, plan: Plan, numbers: range) -> list[Sampl
 @torch.no_grad()
 def _stretches(networks: _Networks, plan: Plan, numbers: range) -> Iterator[Tensor]:
     representation, audio = networks.main.representation, AudioFormat.of(plan.config.dataset)
+    if plan.config.has_bands:
+        audio = audio._replace(segment_length=_window_length(plan, audio))
     device, segment = representation.std.device, representation.shape(audio.segment_length)
     weights = list(map(plan.label_weights, numbers))
     labels = torch.tensor(weights, device=device) if plan.known_labels else None
@@ -140,11 +142,21 @@ def _stretches(networks: _Networks, plan: Plan, numbers: range) -> Iterator[Tens
     if plan.mel:
         yield from (stretch.cpu() for stretch in in_pieces(plan.mel, audio, render_piece))
     elif plan.timeline:
-        yield from in_windows(plan.timeline, audio, plan.config.dataset.normalize, render_window)
+        memory = audio.segment_length // (2 if plan.config.has_bands else 4)
+        is_normalised = plan.config.dataset.normalize
+        yield from in_windows(plan.timeline, audio, is_normalised, memory, render_window)
     else:
         noise = _noise(plan, [(number,) for number in numbers], segment, device)
         x = _solve(networks, plan, Condition(labels), noise)
         yield representation.decode(x, audio.segment_length).cpu()
+
+
+def _window_length(plan: Plan, audio: AudioFormat) -> int:
+    """For a network that takes any length: no more than this sound needs."""
+    if plan.timeline is None:
+        return plan.length
+    needed = math.ceil(plan.length * audio.sampling_rate / plan.rate) * (1 + plan.timeline.is_loop)
+    return min(audio.segment_length, max(needed, clip_length(plan.config)))
 
 
 def _noise(
@@ -178,6 +190,8 @@ def _solve(
     sigmas, start = plan.sigmas, noise()
     # The network expects an input of unit variance, also where the schedule stops short.
     x = start / diffusion.process.scalings(torch.tensor(sigmas[0])).c_in.item()
+    if anchor and plan.config.has_bands:
+        condition = condition._replace(known=anchor.is_kept.expand(len(x), 1, -1))
     denoise = diffusion.denoiser(condition, settings.guidance, settings.guidance_max_sigma)
     if early is not None:  # Karras et al. 2024 (arXiv:2406.02507)
         denoise = guide(denoise, early.denoiser(condition), settings.autoguidance)
@@ -186,6 +200,8 @@ def _solve(
         top = min(sigmas[0], float(release.max()))  # Above it, every frame is held.
         sigmas = [top, *(sigma for sigma in sigmas if sigma < 0.99 * top)]
         x = torch.where(release <= top, source + top * start, x)
+        if condition.known is not None:
+            denoise = reveal(denoise, condition.known, source + KNOWN_SIGMA * start)
         denoise = hold(denoise, source, release)
     wants_graph = settings.compile is True and len(sigmas) > _STEPS_WORTH_A_GRAPH
     if x.is_cuda and may_record and wants_graph:

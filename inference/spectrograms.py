@@ -12,7 +12,7 @@ from torch import Tensor
 from unhiss.stft import Stft, usual_window
 
 _WIDTH, _HEIGHT, _CAPTION, _GAP = 200, 140, 20, 6
-_RANGE_DB = 70
+_RANGE_DB, _LONG_SECONDS = 70, 4
 _PALETTE = np.array([[8, 6, 20], [70, 20, 110], [190, 55, 100], [250, 140, 60], [252, 250, 190]])
 
 
@@ -36,7 +36,8 @@ def spectrogram_sheet(
 
 
 def spectrogram(audio: Tensor, rate: int) -> Image.Image:
-    window = usual_window(rate)
+    # A long sound has no room to show its attacks, and a longer window shows its notes.
+    window = usual_window(rate) * (4 if audio.shape[-1] >= _LONG_SECONDS * rate else 1)
     stft = Stft(2 * window, max(1, audio.shape[-1] // _WIDTH), window)
     power = stft(audio).abs().square().mean(0)
     # Rows are even in log(1 + f / 400 Hz), and each averages the bins that it covers.

@@ -29,13 +29,20 @@ class Window(NamedTuple):
 
 
 def in_windows(
-    timeline: Timeline, audio: AudioFormat, is_normalised: bool, render: Callable[[Window], Tensor]
+    timeline: Timeline,
+    audio: AudioFormat,
+    is_normalised: bool,
+    memory: int,
+    render: Callable[[Window], Tensor],
 ) -> Iterator[Tensor]:
-    """Stretches [1, channels, samples] that follow on from each other, at the timeline's rate."""
+    """Stretches [1, channels, samples] that follow on from each other, at the timeline's rate.
+
+    Each window begins with `memory` samples of what came before it, up to half of a segment.
+    """
     if timeline.source is None:
-        stretches = _walk(timeline, audio, torch.zeros(1, audio.channels, 0), None, render)
+        stretches = _walk(timeline, audio, torch.zeros(1, audio.channels, 0), None, memory, render)
     else:
-        stretches = _from_input(timeline, timeline.source, audio, is_normalised, render)
+        stretches = _from_input(timeline, timeline.source, audio, is_normalised, memory, render)
     return closed(stretches, timeline) if timeline.is_loop else stretches
 
 
@@ -44,6 +51,7 @@ def _from_input(
     source: Source,
     audio: AudioFormat,
     is_normalised: bool,
+    memory: int,
     render: Callable[[Window], Tensor],
 ) -> Iterator[Tensor]:
     rate, known = audio.sampling_rate, source.audio.clone()
@@ -66,7 +74,7 @@ def _from_input(
             sound = image.placed(sound, there * ~window.is_blank)
         return _levelled(sound, window)
 
-    stretches = _walk(timeline, audio, known, ceiling, render_like_it)
+    stretches = _walk(timeline, audio, known, ceiling, memory, render_like_it)
     joined = (stretch.mean(1) if is_split else stretch[0] for stretch in stretches)
     return _over_input(timeline, _resampled(joined, rate, source.rate), ceiling)
 
@@ -76,6 +84,7 @@ def _walk(
     audio: AudioFormat,
     known: Tensor,
     ceiling: float | None,
+    memory: int,
     render: Callable[[Window], Tensor],
 ) -> Iterator[Tensor]:
     rate, size = audio.sampling_rate, audio.segment_length
@@ -99,7 +108,7 @@ def _walk(
             is_seam = timeline.is_loop and last == length
             after = context if is_seam else min(context, length - last)
             # Short sounds were learnt from their start. Elsewhere, a gap stands in the middle.
-            before = done if last + after <= size else max(context, (size - last + done) // 2)
+            before = done if last + after <= size else max(memory, (size - last + done) // 2)
             start = max(0, done - before)
             ends = last + after <= start + size and (done > 0 or not is_seam)
             stop = last if ends else min(start + size - margin - fade, last - after // 2)

@@ -6,7 +6,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
-from unhiss.models.embedding import sinusoids
+from unhiss.models.embedding import rotate, sinusoids
 
 HEAD_WIDTH = 32
 TIME_FEATURES = 128
@@ -22,19 +22,38 @@ def modulated_norm(tokens: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return torch.addcmul(shift, F.layer_norm(tokens, tokens.shape[-1:]), 1 + scale)
 
 
-def _attend(qkv: Tensor) -> Tensor:
+def time_mlp() -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(TIME_FEATURES, TIME_FEATURES), nn.SiLU(), nn.Linear(TIME_FEATURES, TIME_FEATURES)
+    )
+
+
+def matrices_for_muon(network: nn.Module) -> list[nn.Parameter]:
+    """The blocks' weights, and those that read and write the spectra, which gain the most."""
+    return [
+        weight
+        for name, weight in network.named_parameters()
+        if name.endswith(".weight")
+        and name.startswith(("embed", "blocks", "mean"))
+        and "modulation" not in name
+    ]
+
+
+def _attend(qkv: Tensor, turns: Tensor | None) -> Tensor:
     """A CPU's fused attention takes five times as long in bf16 as in float32."""
-    if not qkv.is_cpu:
-        return F.scaled_dot_product_attention(*qkv)
+    queries, keys, values = qkv.float() if qkv.is_cpu else qkv
+    if turns is not None:
+        queries, keys = rotate(queries, turns), rotate(keys, turns)
     with torch.autocast("cpu", enabled=False):
-        return F.scaled_dot_product_attention(*qkv.float()).to(qkv.dtype)
+        return F.scaled_dot_product_attention(queries, keys, values).to(qkv.dtype)
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
     """Attention, then a three-tap filter and an MLP, each under adaptive layer norm."""
 
-    def __init__(self, width: int, expansion: int) -> None:
+    def __init__(self, width: int, expansion: int, head_width: int = HEAD_WIDTH) -> None:
         super().__init__()
+        self._head_width = head_width
         self.modulation = zeroed(nn.Linear(TIME_FEATURES, 4 * width))
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.attention_out = zeroed(nn.Linear(width, width, bias=False))
@@ -42,10 +61,11 @@ class _Block(nn.Module):
         self.up = nn.Linear(width, expansion * width)
         self.down = zeroed(nn.Linear(expansion * width, width, bias=False))
 
-    def forward(self, tokens: Tensor, context: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, context: Tensor, turns: Tensor | None = None) -> Tensor:
         scale, shift, mlp_scale, mlp_shift = self.modulation(context)[:, None].chunk(4, dim=-1)
         qkv = self.qkv(modulated_norm(tokens, scale, shift))
-        attended = _attend(rearrange(qkv, "b n (part h d) -> part b h n d", part=3, d=HEAD_WIDTH))
+        qkv = rearrange(qkv, "b n (part h d) -> part b h n d", part=3, d=self._head_width)
+        attended = _attend(qkv, turns)
         tokens = tokens + self.attention_out(rearrange(attended, "b h n d -> b n (h d)"))
 
         hidden = modulated_norm(tokens, mlp_scale, mlp_shift)
@@ -77,17 +97,13 @@ class FrameNetwork(nn.Module):
         self.frames_per_token, self.complex_input = frames_per_token, complex_input
         values = features * frames_per_token
         deviations = values // 2 if complex_input else values
-        self.time = nn.Sequential(
-            nn.Linear(TIME_FEATURES, TIME_FEATURES),
-            nn.SiLU(),
-            nn.Linear(TIME_FEATURES, TIME_FEATURES),
-        )
+        self.time = time_mlp()
         self.labels = nn.Parameter(0.5 * torch.randn(n_labels, TIME_FEATURES)) if n_labels else None
         self.embed = nn.Linear(values + (deviations if complex_input else 0), width)
         nn.init.normal_(self.embed.weight, std=0.1 * self.embed.in_features**-0.5)
         tokens = -(-frames // frames_per_token)
         self.positions = nn.Parameter(0.5 * _smooth_positions(tokens, width))
-        self.blocks = nn.ModuleList(_Block(width, expansion) for _ in range(depth))
+        self.blocks = nn.ModuleList(Block(width, expansion) for _ in range(depth))
         self.modulation = zeroed(nn.Linear(TIME_FEATURES, 2 * width))
         self.mean = zeroed(nn.Linear(width, values))
         self.log_std = zeroed(nn.Linear(width, deviations))
@@ -95,14 +111,7 @@ class FrameNetwork(nn.Module):
         self.own_level = zeroed(nn.Linear(TIME_FEATURES, 1)) if complex_input else None
 
     def hidden_matrices(self) -> list[nn.Parameter]:
-        """The weights for Muon. Those that read and write the spectra gain the most from it."""
-        return [
-            weight
-            for name, weight in self.named_parameters()
-            if name.endswith(".weight")
-            and name.startswith(("embed", "blocks", "mean"))
-            and "modulation" not in name
-        ]
+        return matrices_for_muon(self)
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         frames = x.shape[-1]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from unhiss.condition import Condition
 from unhiss.models.embedding import sinusoids
-from unhiss.models.frame import TIME_FEATURES, modulated_norm, zeroed
+from unhiss.models.frame import TIME_FEATURES, modulated_norm, time_mlp, zeroed
 from unhiss.models.phase_links import PhaseLinks
 
 _TAPS = 5
@@ -51,11 +51,7 @@ class FrameVocoder(nn.Module):
     ) -> None:
         super().__init__()
         self.mel_unit, self.phase = mel_unit, phase
-        self.time = nn.Sequential(
-            nn.Linear(TIME_FEATURES, TIME_FEATURES),
-            nn.SiLU(),
-            nn.Linear(TIME_FEATURES, TIME_FEATURES),
-        )
+        self.time = time_mlp()
         self.labels = nn.Parameter(0.5 * torch.randn(n_labels, TIME_FEATURES)) if n_labels else None
         self.embed_mel = nn.Linear(2 * n_mels + 2, width)
         self.embed = zeroed(nn.Linear(features // 2 if phase else features, width, bias=False))

@@ -11,9 +11,9 @@ from unhiss.archive import DamagedArchive, PickledObjects, load_archive, save_ar
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError
 from unhiss.storage.diffwave import convert_diffwave, is_diffwave
+from unhiss.storage.migrations import FORMAT_VERSION, check_version, dotted, migrate
 
 FORMAT = "unhiss-checkpoint"
-FORMAT_VERSION = 1
 Weights = dict[str, Tensor]
 
 
@@ -73,16 +73,20 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"{path} was written by neither Unhiss nor the diffwave package. Pass a run folder, "
             "or a file from its checkpoint/ folder."
         )
-    if contents.get("format_version") != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {contents.get('format_version')}, and this Unhiss reads "
-            f"version {FORMAT_VERSION}. Upgrade Unhiss."
-        )
+    version = check_version(contents.get("format_version"), FORMAT_VERSION, path)
     try:
         values = {part.name: contents[part.name] for part in dataclasses.fields(Checkpoint)}
-        values["config"] = Config.from_dict(values["config"])
-        return Checkpoint(**values)
     except KeyError as part:
         raise InputError(f"{path} has lost its {part}. Restore the original file.") from None
+    values["config"] = stored_config(dotted(values["config"]), version, path)
+    return Checkpoint(**values)
+
+
+def stored_config(settings: dict[str, Any], version: int, path: Path) -> Config:
+    config = Config()
+    try:
+        for name, value in migrate(settings, version, path).items():
+            config.set(name, value)
     except InputError as error:
         raise InputError(f"{path} needs a newer Unhiss, so upgrade it. {error}") from None
+    return config

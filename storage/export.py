@@ -10,12 +10,11 @@ import safetensors.torch
 
 from unhiss.atomic import write_atomically
 from unhiss.configs.identity import KEPT_FROM_TRAINING, NETWORK_KEYS
-from unhiss.configs.schema import Config
 from unhiss.errors import InputError
-from unhiss.storage.checkpoint import Checkpoint, Weights
+from unhiss.storage.checkpoint import Checkpoint, Weights, stored_config
+from unhiss.storage.migrations import FORMAT_VERSION, check_version
 
 SUFFIX = ".safetensors"
-FORMAT_VERSION = 1
 _HEADER = "unhiss"
 _KEYS = sorted({*NETWORK_KEYS, *KEPT_FROM_TRAINING, "train.label_dropout"})
 
@@ -30,6 +29,23 @@ def write_export(path: Path, checkpoint: Checkpoint) -> None:
     """Store `model_state_dict` as the weights. The early ones go in if autoguidance is on."""
     if path.suffix != SUFFIX:
         raise InputError(f"An export's name ends in {SUFFIX}, and {path} does not. Add that.")
+    contents = _serialise(checkpoint)
+    if not path.exists():
+        with write_atomically(path) as file:
+            file.write(contents)
+    elif not _holds(path, contents):
+        raise InputError(f"{path} exists, and is not this export. Choose another name, or move it.")
+
+
+def _holds(path: Path, contents: bytes) -> bool:
+    """Whether it is this export, as this release or an earlier one wrote it."""
+    try:
+        return path.is_file() and _serialise(read_export(path)) == contents
+    except InputError:
+        return False
+
+
+def _serialise(checkpoint: Checkpoint) -> bytes:
     config = checkpoint.config
     parts = {
         "weights": checkpoint.model_state_dict,
@@ -53,11 +69,7 @@ def write_export(path: Path, checkpoint: Checkpoint) -> None:
         "config": settings,
         "crc32": _checksum(tensors),
     }
-    contents = safetensors.torch.save(tensors, {_HEADER: json.dumps(header)})
-    if path.exists() and (path.is_dir() or path.read_bytes() != contents):
-        raise InputError(f"{path} exists, and is not this export. Choose another name, or move it.")
-    with write_atomically(path) as file:
-        file.write(contents)
+    return safetensors.torch.save(tensors, {_HEADER: json.dumps(header)})
 
 
 def read_export(path: Path) -> Checkpoint:
@@ -71,11 +83,10 @@ def read_export(path: Path) -> Checkpoint:
                 f"{path} was not exported by Unhiss. Pass a file that generate.export wrote."
             )
         header = json.loads(metadata[_HEADER])
-        if header["format_version"] != FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {header['format_version']}, and this Unhiss reads "
-                f"version {FORMAT_VERSION}. Upgrade Unhiss."
-            )
+        version = check_version(header["format_version"], FORMAT_VERSION, path)
+        for name in header["config"].keys() - {*_KEYS, "dataset.mel_path"}:
+            # Such as a path to write to.
+            raise InputError(f"{path} needs a newer Unhiss, so upgrade it. It sets {name}.")
         tensors = safetensors.torch.load(path.read_bytes())
         if _checksum(tensors) != header["crc32"]:
             raise damaged
@@ -88,7 +99,7 @@ def read_export(path: Path) -> Checkpoint:
 
         return Checkpoint(
             int(header["step"]),
-            _config(header["config"], path),
+            stored_config(header["config"], version, path),
             part("weights"),
             list(map(str, header["labels"])),
             part("statistics"),
@@ -100,18 +111,6 @@ def read_export(path: Path) -> Checkpoint:
         raise
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError):
         raise damaged from None
-
-
-def _config(settings: dict[str, object], path: Path) -> Config:
-    config = Config()
-    try:
-        for name, value in settings.items():
-            if name not in (*_KEYS, "dataset.mel_path"):  # Such as a path to write to.
-                raise InputError(f"It sets {name}.")
-            config.set(name, value)
-    except InputError as error:
-        raise InputError(f"{path} needs a newer Unhiss, so upgrade it. {error}") from None
-    return config
 
 
 def _checksum(tensors: Weights) -> int:

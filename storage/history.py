@@ -11,11 +11,21 @@ from typing import Any
 from unhiss.atomic import write_atomically
 from unhiss.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "metrics.jsonl"
-SCORES = ("val/kad", "val/stft_distance", "val/loss")  # Lower is better. The first one ranks.
+# Lower is better. The first one that was measured ranks.
+SCORES = ("val/kad", "val/kad_log_mel", "val/stft_distance", "val/loss")
+VERDICT = "verdict"
 REVIEWED = "reviewed"  # In the row that ends a checkpoint's validation and previews.
 Row = dict[str, Any]
+
+
+def _migrated(row: Row) -> Row:
+    """Version 1 took its KAD in another embedding, so the two cannot be ranked together."""
+    if row.get("format_version", 1) > 1:
+        return row
+    renamed = {"val/kad_log_mel" if name == "val/kad" else name: x for name, x in row.items()}
+    return renamed | {"format_version": 2}
 
 
 class History:
@@ -31,7 +41,7 @@ class History:
             if line.endswith(b"\n") and isinstance(row, dict) and "step" in row:
                 if row.get("format_version", 0) > FORMAT_VERSION:
                     raise InputError(f"{self._file} was written by a newer Unhiss. Upgrade Unhiss.")
-                self._rows.append(row)
+                self._rows.append(_migrated(row))
         self._is_clean = len(self._rows) == len(lines)
 
     def append(self, step: int, values: Mapping[str, Any]) -> None:
@@ -58,6 +68,9 @@ class History:
     def series(self, name: str) -> dict[int, Any]:
         """The value of `name` at each step that has one."""
         return {row["step"]: row[name] for row in self._rows if row.get(name) is not None}
+
+    def verdict(self, step: int) -> str | None:
+        return self.series(VERDICT).get(step)
 
     def best_step(self, among: Collection[int]) -> int | None:
         return next(iter(self.best_steps(among).values()), None)

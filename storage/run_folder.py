@@ -26,6 +26,10 @@ class RunFolder:
     def snapshots(self) -> Path:
         return self.path / "ema"
 
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.yaml"
+
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoint" / f"{step}.pkl"
 

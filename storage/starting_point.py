@@ -11,6 +11,7 @@ from unhiss.configs.schema import Config
 from unhiss.errors import InputError
 from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint
+from unhiss.storage.finding import LONG_SOUNDS_MODELS
 from unhiss.storage.names import name_prefix, run_folder
 from unhiss.storage.run_folder import RunFolder, open_checkpoint
 
@@ -27,13 +28,17 @@ def adopt_starting_point(job: Job) -> Checkpoint | None:
     check_used(source.config, list(job.overrides))
     typed = [name for name in keys_named(job.overrides) if name in NETWORK_KEYS]
     length = job.overrides.get("dataset.segment_length")
-    if length and not source.config.uses("model.tokens"):  # Only the frame network is tied to it.
+    if length and not source.config.uses("model.tokens"):  # Only learnt positions are tied to it.
         source.config.dataset.segment_length = length
     if changes := differences(source.config, config, typed):
         raise InputError(
             f"train.init_from={path} has other settings: {'; '.join(changes)}. Drop those keys."
         )
+    if config.model.auto and source.config.has_bands:  # They bring their own way of sampling.
+        config = job.with_model(LONG_SOUNDS_MODELS[0])
     job.config = _with_network(config, source.config)
+    job.config.model.auto = False
+    job.config.check_together()
     return source
 
 

@@ -150,3 +150,22 @@ def refusal(capsys):
         return capsys.readouterr().err
 
     return refuse
+
+
+@pytest.fixture(scope="session")
+def melody():
+    def play(seed, seconds, rate=8000):
+        """[samples, 2]: plucked notes of a pentatonic scale, each in a place of its own."""
+        random, time = np.random.default_rng(seed), np.arange(rate) / rate
+        audio, start = np.zeros((round((seconds + 1) * rate), 2)), 0
+        while start < seconds * rate:
+            hertz = 220 * 2 ** (random.choice([0, 3, 5, 7, 10, 12, 15, 17, 19]) / 12)
+            note = sum(np.sin(2 * np.pi * k * hertz * time) / k for k in (1, 2, 3, 4))
+            note *= np.exp(-5 * time) * np.minimum(1, 200 * time) * random.uniform(0.1, 0.2)
+            angle = random.uniform(0, np.pi / 2)
+            audio[start : start + rate] += note[:, None] * [np.cos(angle), np.sin(angle)]
+            start += round(rate * random.choice([0.2, 0.4, 0.6]))
+        audio = audio[: round(seconds * rate)]
+        return audio + 1e-3 * random.standard_normal(audio.shape)
+
+    return play

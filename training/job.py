@@ -12,18 +12,20 @@ from unhiss.configs.command_line import Job
 from unhiss.configs.schema import KEYS, Config
 from unhiss.devices import choose_precision, explain_out_of_memory
 from unhiss.evaluation.gallery import Gallery
-from unhiss.inference.build import AudioFormat, build_process, describe
+from unhiss.inference.build import AudioFormat, build_process, clip_length, describe
 from unhiss.inference.mels import named_mel
 from unhiss.inference.pieces import MelInput
 from unhiss.inference.plan import Plan
 from unhiss.inference.recordings import Recordings
-from unhiss.storage.checkpoint import FORMAT_VERSION, Checkpoint
+from unhiss.storage.checkpoint import Checkpoint
 from unhiss.storage.history import History
+from unhiss.storage.migrations import FORMAT_VERSION
 from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder
 from unhiss.storage.starting_point import adopt_starting_point
 from unhiss.training.distributed import World
 from unhiss.training.loop import Loop
+from unhiss.training.model_choice import choose_model
 from unhiss.training.resuming import check_new_run, checkpoint_to_resume
 from unhiss.training.review import is_review_missing
 from unhiss.training.trainer import Trainer
@@ -48,6 +50,8 @@ def run_job(job: Job, world: World) -> None:
             )
         else:
             _train(trainer, previews, history)
+    if verdict := history.verdict(trainer.step):
+        world.say(verdict)
     command = "python generate.py" if Path(sys.argv[0]).suffix == ".py" else "unhiss-generate"
     world.say(f"Generate with: {command} generate.checkpoint={shlex.quote(str(trainer.run.path))}")
 
@@ -58,6 +62,8 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     config = job.config
     build_process(config)  # Refuses a bad schedule before any audio is read.
     recordings = Recordings(config, world.say)
+    if config.model.auto:
+        config = job.config = choose_model(job, recordings, world)
     run = RunFolder(run_folder(config, bool(recordings.labels), job.swept))
     if world.is_writer and not run.steps():
         check_new_run(run, job, recordings, world.say)
@@ -76,6 +82,12 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
 
     processes = f", {world.size} processes" if world.size > 1 else ""
     world.say(describe(config, trainer.diffusion.backbone))
+    if config.has_bands and not resumed:
+        settings = config.generate
+        world.say(
+            f"Sampling: autoguidance {settings.autoguidance:g}, which brings notes into tune, "
+            f"and guidance {settings.guidance:g}"
+        )
     world.say(f"Device: {world.device.type}, {trainer.precision}{processes}")
     limits = {"steps": config.train.n_iters, "min": config.train.max_minutes}
     budget = [f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit]
@@ -100,8 +112,10 @@ def _precision(config: Config, resumed: Checkpoint | None, world: World) -> str:
 def _unused_settings(job: Job) -> list[str]:
     """What experiment files set in vain. It is no error, as it may be inherited."""
     config, defaults = job.config, Config()
+    changed = [name for name in KEYS if config.get(name) != defaults.get(name)]
+    of_bands = {"augment.transpose", "train.example_seconds"} if not config.has_bands else set()
     return [
-        name for name in KEYS if not config.uses(name) and config.get(name) != defaults.get(name)
+        name for name in changed if not config.uses(name) or (name in of_bands and config.get(name))
     ]
 
 
@@ -109,7 +123,8 @@ def _plan_previews(trainer: Trainer) -> Plan:
     mel = named_mel(trainer.config, trainer.mel_range)
     if mel is None and trainer.example_mel is not None:
         mel = MelInput.whole(trainer.example_mel, AudioFormat.of(trainer.config.dataset))
-    return Plan(trainer.config, trainer.labels, trainer.diffusion.process, mel)
+    plan = Plan(trainer.config, trainer.labels, trainer.diffusion.process, mel)
+    return plan.lasting(2 * clip_length(trainer.config)) if trainer.config.has_bands else plan
 
 
 def _train(trainer: Trainer, previews: Plan, history: History) -> None:
@@ -120,7 +135,7 @@ def _train(trainer: Trainer, previews: Plan, history: History) -> None:
         history.rewind(trainer.step, aside)
         Gallery(run.path).rewind(trainer.step)
         record = {"format_version": FORMAT_VERSION, **trainer.config.to_dict()}
-        with write_atomically(run.path / "config.yaml") as file:
+        with write_atomically(run.config_file) as file:
             file.write(yaml.safe_dump(record, sort_keys=False, allow_unicode=True).encode())
     if stopped_by := Loop(trainer, previews, history).run():
         without = "" if trainer.config.train.ckpt_iter == "max" else ", without train.ckpt_iter,"

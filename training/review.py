@@ -3,10 +3,11 @@
 from unhiss.evaluation.gallery import Gallery
 from unhiss.evaluation.keys import PREVIEW_KAD
 from unhiss.evaluation.page import write_page
+from unhiss.evaluation.verdict import trend
 from unhiss.inference.outputs import write_samples
 from unhiss.inference.plan import Plan
 from unhiss.inference.sampling import sample
-from unhiss.storage.history import REVIEWED, History
+from unhiss.storage.history import REVIEWED, VERDICT, History
 from unhiss.training.metrics import Metrics
 from unhiss.training.quality import Quality
 from unhiss.training.trainer import Trainer
@@ -21,7 +22,7 @@ def is_review_missing(trainer: Trainer, history: History) -> bool:
 def review(trainer: Trainer, previews: Plan, quality: Quality, metrics: Metrics | None) -> str:
     """Every rank validates, and the one with `metrics` does the rest. Returns what to say."""
     step, run, values = trainer.step, trainer.run, {}
-    message, places = f"Saved step {step}", []
+    message, places, notes = f"Saved step {step}", [], dict[str, object]({REVIEWED: True})
     if (loss := trainer.validate()) is not None:
         values["val/loss"] = loss
         message += f", validation loss {loss:.4f}"
@@ -33,12 +34,16 @@ def review(trainer: Trainer, previews: Plan, quality: Quality, metrics: Metrics 
         written = write_samples(samples, previews, run.waveforms(step), step)
         metrics.log_previews(step, written, rate)
         places.append(written.summary())
-        for key, value in quality.measure(written.shown).items():
+        findings = quality.measure(written.shown)
+        for key, value in findings.scores.items():
             values[key], name = value, "KAD" if key == PREVIEW_KAD else "STFT distance"
             message += f", {name} to {quality.reference.name} audio {value:.3f}"
+        if written.shown:
+            verdict = findings.flaw or trend(metrics.history, step, loss)
+            notes[VERDICT] = verdict.sentence(quality.needs_bands)
         best = metrics.history.best_step(run.steps())
         Gallery(run.path).add(step, written.shown, quality.real_sounds, rate, best)
-    metrics.log(step, values, {REVIEWED: True})
+    metrics.log(step, values, notes)
     if (best := metrics.history.best_step(run.steps())) not in (None, step):
         message += f". The best is step {best}"
     if trainer.skipped:

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint as recomputed
 
 from unhiss.configs.schema import Config
+from unhiss.data.frame_crops import FrameCrops
 from unhiss.data.loader import Batch, in_batches, load_batches
 from unhiss.data.segments import Segments
 from unhiss.devices import autocast, float32_products, prepare_process
@@ -27,7 +28,7 @@ from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.run_folder import RunFolder
 from unhiss.training.averages import build_average
 from unhiss.training.distributed import World
-from unhiss.training.examples import Corruptor, LossInputs, training_plan
+from unhiss.training.examples import Corruptor, LossInputs, example_sources, training_plan
 from unhiss.training.fine_tuning import inherit_weights
 from unhiss.training.optimization import Optimization, budget_used, learning_rate
 from unhiss.training.validation import mean_loss, validation_plan
@@ -51,6 +52,7 @@ class Trainer:
         train, device = config.train, world.device
         self.step, self.examples, self.seconds, self.skipped = 0, 0, 0.0, 0
         self.early_weights: Weights = {}
+        self._used_before = 0.0  # The budget's share at the step before.
         self.wandb_id = secrets.token_hex(4)
         self.precision = precision
         self.extra_snapshot: int | None = None  # The step of one that was taken only to stop.
@@ -62,6 +64,7 @@ class Trainer:
         self.averaged = Diffusion(representation, self.average.ema_model, self.diffusion.process)
         self._optimization = Optimization(backbone, train, device, self.precision)
         self._corrupt = Corruptor(config, representation, device)
+        self._training, self._validation = example_sources(config, data, representation, world)
         self._by_noise = torch.zeros(2, _NOISE_BANDS, device=device)  # Summed losses, and counts.
         self._unread: list[tuple[Tensor, float]] = []  # Each step's loss and norm, and its rate.
         self._shared: DistributedDataParallel | None = None
@@ -137,9 +140,10 @@ class Trainer:
         """Train without end, and yield after each step. None waits for the device."""
         train, world = self.config.train, self.world
         self._accelerate()
+        self._used_before = self.used
         workers = train.num_workers
         batches = load_batches(
-            self.data.training,
+            self._training,
             training_plan(self.examples, train.batch_size_per_gpu, world),
             len(self.labels),
             world.device,
@@ -173,14 +177,12 @@ class Trainer:
 
     def validate(self) -> float | None:
         """The averaged weights' loss on held-out files, if there are any."""
-        if self.data.validation is None or self.config.train.validation_size == 0:
+        if self._validation is None or self.config.train.validation_size == 0:
             return None
         with autocast(self.world.device, self.precision):
-            return mean_loss(
-                self.averaged, self.validation_inputs(self.data.validation), self.world
-            )
+            return mean_loss(self.averaged, self.validation_inputs(self._validation), self.world)
 
-    def validation_inputs(self, segments: Segments) -> Iterator[LossInputs]:
+    def validation_inputs(self, segments: Segments | FrameCrops) -> Iterator[LossInputs]:
         train = self.config.train
         # A trial of a few steps should not take longer to validate than to train.
         most = min(train.validation_size or segments.epoch_size, self.examples)
@@ -199,7 +201,8 @@ class Trainer:
             )
         if world.size > 1:
             self._shared = DistributedDataParallel(self.diffusion)
-        elif world.device.type == "cuda" and train.compile is True:
+        elif world.device.type == "cuda" and train.compile is True and not self.config.has_bands:
+            # A graph has one shape, and crops of bands have several.
             self._replayed = (
                 Replayed(self._backward, world.device),
                 Replayed(self._optimization.step, world.device),
@@ -207,6 +210,8 @@ class Trainer:
 
     def _has_long_budget(self) -> bool:
         train, length = self.config.train, AudioFormat.of(self.config.dataset).segment_length
+        if self.config.has_bands:
+            length = round(train.example_seconds * self.data.training.corpus.rate)
         examples = (train.n_iters or math.inf) * train.accumulate * train.batch_size_per_gpu
         frames = 3 * examples * self.diffusion.representation.shape(length)[1]  # With gradients.
         is_long_in_steps = is_long(self.diffusion.backbone, frames, self.world.device)
@@ -226,9 +231,18 @@ class Trainer:
         self.step += 1
         self.examples += train.accumulate * train.batch_size_per_gpu * self.world.size
         self._unread.append((torch.stack([sum(losses[1:], losses[0]), norm]), rate))
-        if not self.early_weights and self.used >= _EARLY_SHARE:
+        if self._are_early_weights_due():
             weights = self.averaged.backbone.state_dict()
             self.early_weights = {name: x.to("cpu", copy=True) for name, x in weights.items()}
+        self._used_before = self.used
+
+    def _are_early_weights_due(self) -> bool:
+        """Bands need autoguidance, so a long run of them has stand-ins for its first previews."""
+        has_bands = self.config.has_bands
+        if self.early_weights:
+            return has_bands and self._used_before < _EARLY_SHARE <= self.used
+        is_preview_near = has_bands and 3 * self.step >= self.config.train.iters_per_ckpt
+        return is_preview_near or self.used >= _EARLY_SHARE
 
     def _backward(self, inputs: LossInputs) -> Tensor:
         with autocast(self.world.device, self.precision):
@@ -241,14 +255,16 @@ class Trainer:
         self._by_noise.index_add_(1, bands, torch.where(losses.isfinite(), counted, 0))
         return loss.detach()
 
-    def with_mels(self, segments: Segments, count: int) -> Iterator[tuple[Tensor, Tensor | None]]:
+    def with_mels(
+        self, segments: Segments | FrameCrops, count: int
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """The first examples' audio in batches, each with the mels that the network would get."""
         plan = in_batches(range(count), 16)
         for batch in load_batches(segments, plan, 0, self.world.device):
             yield batch.audio, self._corrupt.mel_of(batch)
 
     def _first_examples(self) -> Iterator[tuple[Tensor, Tensor | None]]:
-        return self.with_mels(self.data.training, _EXAMPLES_FOR_STATISTICS)
+        return self.with_mels(self._training, _EXAMPLES_FOR_STATISTICS)
 
     def _example_mel(self) -> Tensor | None:
         ((_, mel),) = self.with_mels(self.data.validation or self.data.training.plain(), 1)

@@ -1,5 +1,7 @@
 # @package _global_
-# Any folder of audio. Rate, channels, segment length and labels are chosen from the data.
+# Any folder of audio. The model, rate, channels, segment length and labels suit themselves to it.
+defaults:
+  - override /model: auto
 train:
   max_minutes: 10
   batch_size_per_gpu: 8

@@ -49,7 +49,7 @@ def test_a_model_scores_between_real_audio_and_noise(run, more_tones, capsys):
     assert first["agreement"]["noise"] == pytest.approx(0.5, abs=0.05)
     assert first["copies"]["noise"] == 0 and first["frechet"]["model"] is None
     for text in capsys.readouterr().out, (run / "index.html").read_text():
-        assert "Embedding: log_mel" in text and "the Fréchet distance needs 65" in text
+        assert "Embedding: spectral" in text and "the Fréchet distance needs 79" in text
 
 
 def test_too_few_held_out_clips_are_said_and_not_hidden(run, capsys, refusal):

@@ -92,7 +92,7 @@ def test_files_that_are_not_sound_exports_are_refused(export, tmp_path):
         (contents[:-9], "damaged"),
         (contents[:-1] + bytes([contents[-1] ^ 1]), "damaged"),
         (safetensors.torch.save(tensors), "not exported by Unhiss"),
-        (with_header(format_version=2), "Upgrade Unhiss"),
+        (with_header(format_version=99), "Upgrade Unhiss"),
         (with_header(config={"generate.output_dir": "x"}), "sets generate.output_dir"),
     ]:
         (tmp_path / "a.safetensors").write_bytes(changed)

@@ -26,6 +26,7 @@ MEL = (
 )
 RECIPES = {
     "labels": f"experiment=folder {FRAME}",
+    "bands": f"experiment=folder model=bands_small {FRAME} dataset.filter_length=64",
     "vocoder": f"experiment=vocoder {FRAME} {MEL} train.ema=karras",
     "phase": f"experiment=vocoder_phase {FRAME} {MEL} train.ema=karras",
     "wavenet": f"experiment=ljspeech {MEL} model.mel_upsample=[4,4] model.res_channels=2 "
@@ -94,7 +95,7 @@ def record_run(recipe, folder):
     command = [*recipe.split(), *COMMON.split()]
     train([*command, f"train.root={folder}/real", "train.n_iters=2"])
     (run,) = (folder / "real").iterdir()
-    if "experiment=folder" in recipe:
+    if recipe == RECIPES["labels"]:
         source = [f"generate.checkpoint={run}", "evaluate.reference=other", "generate.n_samples=4"]
         evaluate(source)
         evaluate([*source, "evaluate.task=sweep", "evaluate.steps=[2]", "evaluate.sigma_rels=[0]"])
@@ -125,7 +126,7 @@ def workplace(tmp_path, make_tones, write_audio, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*snapshot")
 @pytest.mark.parametrize("name", RECIPES)
 def test_stored_runs_open_sound_the_same_and_resume(workplace, name, capsys):
-    versions = sorted(HERE.glob("format_*.json"))
+    versions = [x for x in sorted(HERE.glob("format_*.json")) if name in json.loads(x.read_text())]
     assert versions
     for file in versions:
         stored = json.loads(file.read_text())[name]
@@ -163,3 +164,6 @@ def test_an_export_of_version_1_opens_and_sounds_the_same(tmp_path):
     exported = unhiss.load(tmp_path / "a.safetensors", device="cpu")
     raw = unhiss.load(tmp_path, sigma_rel=0, device="cpu")
     assert torch.equal(exported.generate(2), raw.generate(2))
+    before = (tmp_path / "a.safetensors").read_bytes()
+    raw.export(tmp_path / "a.safetensors")  # A script that exported then is not refused now.
+    assert (tmp_path / "a.safetensors").read_bytes() == before

@@ -1,0 +1,122 @@
+"""A compact representation for long sounds: narrow bands, their attacks and their stereo image."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from unhiss.diffusion.attacks import Attacks, power_of
+from unhiss.diffusion.filter_banks import pitch_bank
+from unhiss.diffusion.panorama import SIDE_SHARE, Panorama, middle_and_side
+from unhiss.diffusion.phase import Given, hold_bands, retrieve_phase, steady_partials
+from unhiss.diffusion.representations import Representation
+from unhiss.stft import Stft
+
+_STAGES = ((8, 16), (4, 6), (2, 3), (1, 1))
+_ATTACK_ROUNDS = 2
+_DECONVOLUTIONS, _CONTRAST = 8, 1.5
+_FRAMES_AT_ONCE = 512  # More only leave a CPU's cache.
+
+
+class Bands(Representation):
+    """A frame has about 240 values at 44.1 kHz in stereo, where `Magnitudes` would have 6,147."""
+
+    VERSION = 1  # Of `analyse`, whose results are cached.
+    weights: Tensor
+
+    def __init__(self, channels: int, stft: Stft, rate: int, exponent: float) -> None:
+        super().__init__(channels)
+        self.stft, self.exponent = stft, exponent
+        self.bank = pitch_bank(rate, stft.filter_length)
+        self.attacks = Attacks(stft, rate, exponent)
+        self.panorama = Panorama(stft, rate) if channels == 2 else None
+        self._sizes = [len(self.bank), self.attacks.features, Panorama.features * (channels - 1)]
+        self.mean, self.std = torch.zeros(sum(self._sizes), 1), torch.ones(sum(self._sizes), 1)
+        self.register_buffer("weights", torch.tensor([1, SIDE_SHARE][:channels]), persistent=False)
+
+    def shape(self, length: int) -> tuple[int, int]:
+        return sum(self._sizes), self.stft.frames(length)
+
+    def analyse(self, audio: Tensor) -> Tensor:
+        """The frames before they are standardised. Those of silence are zeros."""
+        audio = middle_and_side(audio)
+        spectrum = self.stft(audio) / self.stft.window.norm()
+        carrier = torch.einsum("bcft,c->bft", power_of(spectrum), self.weights).sqrt()
+        parts = [
+            (self.bank.filters @ carrier) ** self.exponent,
+            self.attacks.measure(audio, self.weights, spectrum.shape[-1]),
+        ]
+        return torch.cat([*parts, self.panorama.measure(spectrum)] if self.panorama else parts, 1)
+
+    def of_batch(self, data: Tensor, mel: Tensor | None) -> Tensor:
+        """The loader gives frames from `analyse`."""
+        return (data - self.mean) / self.std
+
+    def fit(self, batches: Iterable[tuple[Tensor, Tensor | None]]) -> None:
+        """Divide each row by the root of its deviation: quiet bands count, and loud ones more."""
+        count, sums = 0, torch.zeros(2, *self.mean.shape, dtype=torch.float64)
+        for frames, _ in batches:
+            frames = frames.cpu().double()
+            count += frames[:, 0].numel()
+            sums += torch.stack([frames, frames.square()]).sum((1, 3))[..., None]
+        mean, square = sums / count
+        deviation = (square - mean**2).clamp(min=1e-8).sqrt()
+        self.mean.copy_(mean)
+        self.std.copy_((deviation * deviation.mean()).sqrt())
+
+    def _analyse(self, audio: Tensor, mel: Tensor | None) -> Tensor:
+        return self.analyse(audio)
+
+    def _synthesise(
+        self, features: Tensor, length: int, mel: Tensor | None, given: Given | None
+    ) -> Tensor:
+        if given is None:
+            groups = features.split(max(1, _FRAMES_AT_ONCE // features.shape[-1]))
+            return torch.cat([self._render(group, length, None) for group in groups])
+        # Only what is free needs decoding, with a window or two around it.
+        hop, reach, audio = self.stft.hop_length, 2 * self.stft.filter_length, given.audio.clone()
+        free = (given.grip < 1).nonzero()[:, 0]
+        if len(free):
+            first = max(0, int(free[0]) - reach) // hop
+            span = slice(first * hop, min(length, int(free[-1]) + reach))
+            count = span.stop - span.start
+            part = Given(middle_and_side(audio[..., span])[:, :1], given.grip[span])
+            audio[..., span] = self._render(
+                features[..., first : first + self.stft.frames(count)], count, part
+            )
+        return audio
+
+    def _render(self, features: Tensor, length: int, given: Given | None) -> Tensor:
+        levels, attacks, image = features.split(self._sizes, dim=1)
+        levels = levels.clamp(min=0)[:, None] ** (1 / self.exponent) * self.stft.window.norm()
+        magnitudes = self._partials(levels)
+        steer, start = (
+            hold_bands(self.bank, magnitudes, levels),
+            steady_partials(self.stft, magnitudes, given),
+        )
+        audio = retrieve_phase(self.stft, magnitudes, length, _STAGES, steer, given, start=start)
+        # The long window and the short one take turns, and a phase that suits both is left.
+        for _ in range(_ATTACK_ROUNDS):
+            start = self.stft(self.attacks.impose(audio, attacks))
+            audio = retrieve_phase(
+                self.stft,
+                magnitudes,
+                length,
+                ((1, 1),),
+                lambda x, _: steer(x, 1.0),
+                given,
+                start=start,
+            )
+        audio = self.attacks.impose(audio, attacks)
+        return self.panorama.spread(audio, image) if self.panorama else audio
+
+    def _partials(self, levels: Tensor) -> Tensor:
+        """Magnitudes for each bin. A smooth curve would turn each partial into a band of noise.
+
+        Richardson-Lucy deconvolution finds the peaks between the bands, and leaves noise flat.
+        """
+        shares, filters = self.bank.shares, self.bank.filters
+        smooth = sharp = shares @ levels
+        for _ in range(_DECONVOLUTIONS):
+            sharp = sharp * (shares @ (levels / (filters @ sharp).clamp(min=1e-12)))
+        return sharp * (sharp / smooth.clamp(min=1e-12)) ** _CONTRAST

@@ -1,0 +1,97 @@
+"""The backbone for bands: a transformer along time, then a small convolution for the detail."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from unhiss.condition import KNOWN_SIGMA, Condition
+from unhiss.models.embedding import rotary_turns, sinusoids
+from unhiss.models.frame import (
+    HEAD_WIDTH,
+    TIME_FEATURES,
+    Block,
+    matrices_for_muon,
+    modulated_norm,
+    time_mlp,
+    zeroed,
+)
+
+_LOCAL_CHANNELS = 8
+
+
+class BandNetwork(nn.Module):
+    """Estimates the clean [B, features, frames], for any number of frames.
+
+    The transformer gives a mean and a deviation for each value, which Bayes' rule weighs against
+    the noisy one. A token is too narrow to see that neighbouring values stray from their means
+    together, so a convolution over 5 frames and 3 bands corrects both.
+    """
+
+    estimates_clean = True
+
+    def __init__(
+        self,
+        features: int,
+        n_labels: int,
+        most_semitones: int,
+        width: int,
+        depth: int,
+        frames_per_token: int,
+        expansion: int,
+    ) -> None:
+        super().__init__()
+        self.frames_per_token, values = frames_per_token, features * frames_per_token
+        self._head_width = HEAD_WIDTH if width % (2 * HEAD_WIDTH) else 2 * HEAD_WIDTH
+        self.time = time_mlp()
+        self.labels = nn.Parameter(0.5 * torch.randn(n_labels, TIME_FEATURES)) if n_labels else None
+        self.semitones = nn.Parameter(0.5 * torch.randn(2 * most_semitones + 1, TIME_FEATURES))
+        self.known = nn.Parameter(0.3 * torch.randn(frames_per_token, width))
+        self.embed = nn.Linear(values, width)
+        nn.init.normal_(self.embed.weight, std=0.1 * values**-0.5)
+        self.blocks = nn.ModuleList(Block(width, expansion, self._head_width) for _ in range(depth))
+        self.modulation = zeroed(nn.Linear(TIME_FEATURES, 2 * width))
+        self.mean = zeroed(nn.Linear(width, values))
+        self.log_std = zeroed(nn.Linear(width, features))
+        nn.init.constant_(self.log_std.bias, -1.0)
+        self.local = nn.Conv2d(3, _LOCAL_CHANNELS, (5, 3), padding=(2, 1))
+        self.correction = zeroed(nn.Linear(_LOCAL_CHANNELS, 2))
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        return matrices_for_muon(self)
+
+    def forward(self, x: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
+        frames, context = x.shape[-1], self._context(sigma, condition)
+        known = (
+            torch.zeros_like(x[:, :1]) if condition.known is None else condition.known.to(x.dtype)
+        )
+        x, known = (self._grouped(part) for part in (x, known))  # [B, tokens, frames of one, rows]
+        level = torch.where(known > 0, KNOWN_SIGMA, sigma[:, None, None, None])
+
+        tokens = self.embed((x * (1 + level**2).rsqrt()).flatten(2)) + known[..., 0] @ self.known
+        turns = rotary_turns(tokens.shape[1], self._head_width, x.device)
+        for block in self.blocks:
+            tokens = block(tokens, context, turns)
+        tokens = modulated_norm(tokens, *self.modulation(context)[:, None].chunk(2, dim=-1))
+        mean = self.mean(tokens).view(x.shape).to(x.dtype)
+        log_std = self.log_std(tokens)[:, :, None].to(x.dtype)
+
+        odds = 2 * (log_std - level.log())  # The log odds of trusting the noisy value.
+        surprise = (x - mean) * ((2 * log_std).exp() + level**2).rsqrt()
+        image = torch.stack([surprise, mean, odds.sigmoid()], dim=-1).flatten(1, 2)
+        hidden = self.local(image.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        shift, trust = self.correction(F.silu(hidden)).view(*x.shape, 2).to(x.dtype).unbind(-1)
+        estimate = (mean + shift).lerp(x, torch.sigmoid(odds + 2 * trust))
+        return rearrange(estimate, "b n p f -> b f (n p)")[..., :frames]
+
+    def _context(self, sigma: Tensor, condition: Condition) -> Tensor:
+        context = self.time(sinusoids(50 + 10 * sigma.log(), TIME_FEATURES))
+        if self.labels is not None and condition.labels is not None:
+            context = context + condition.labels @ self.labels
+        unchanged = len(self.semitones) // 2
+        rows = unchanged if condition.semitones is None else unchanged + condition.semitones
+        return F.silu(context + self.semitones[rows])
+
+    def _grouped(self, frames: Tensor) -> Tensor:
+        frames = F.pad(frames, (0, -frames.shape[-1] % self.frames_per_token))
+        return rearrange(frames, "b f (n p) -> b n p f", p=self.frames_per_token).contiguous()
