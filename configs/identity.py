@@ -73,7 +73,7 @@ def differences(stored: Config, asked: Config, names: Iterable[str] = FIXED_KEYS
 
 def keep_chosen(stored: Config, asked: Config) -> None:
     """Give `asked` the stored choices, wherever it leaves them to the data."""
-    asked.model.auto = stored.model.auto
+    asked.model.auto |= stored.model.auto
     for name in CHOSEN_FROM_DATA:
         if asked.get(name) is None:
             asked.set(name, stored.get(name))

@@ -19,7 +19,7 @@ from unhiss.data.segments import RawBatch, Segments
 SHORTEST_SECONDS = 3
 # Each step's crops, as doublings of the shortest. The last stands for a whole segment.
 _DOUBLINGS = (0, 1, 0, 0, 1, 0, 0, 64)
-_BLOCK, _MARGIN = 512, 8  # Frames that are analysed at once, and those around them.
+_BLOCK = 512  # Frames that are analysed at once.
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Analysis:
     name: str  # Changes when the results would.
     features: int
     hop: int
+    margin: int  # The frames on either side that a frame depends on.
     run: Callable[[np.ndarray], np.ndarray]  # [channels, samples] -> [features, frames]
 
 
@@ -41,8 +42,8 @@ class Frames:
             def fill(clip: int, write: Callable[[np.ndarray], object]) -> None:
                 count = 1 + int(corpus.lengths[clip] / speed_of(shift)) // self.hop
                 for first in range(0, count, _BLOCK):
-                    sound = _block(corpus, clip, first, self.hop, shift) * audio.gains[clip]
-                    frames = analysis.run(sound.astype(np.float32))[:, _MARGIN:]
+                    sound = _block(corpus, clip, first, analysis, shift) * audio.gains[clip]
+                    frames = analysis.run(sound.astype(np.float32))[:, analysis.margin :]
                     write(frames[:, : min(_BLOCK, count - first)].T)
 
             keys = [f"{key}:{gain}" for key, gain in zip(corpus.keys, audio.gains, strict=True)]
@@ -60,9 +61,10 @@ def speed_of(semitones: int) -> float:
     return float(2 ** (semitones / 12))
 
 
-def _block(corpus: Corpus, clip: int, first: int, hop: int, shift: int) -> np.ndarray:
-    speed, length = speed_of(shift), (_BLOCK + 2 * _MARGIN) * hop
-    sound = corpus.read(clip, round((first - _MARGIN) * hop * speed), round(length * speed))
+def _block(corpus: Corpus, clip: int, first: int, analysis: Analysis, shift: int) -> np.ndarray:
+    hop, margin = analysis.hop, analysis.margin
+    speed, length = speed_of(shift), (_BLOCK + 2 * margin) * hop
+    sound = corpus.read(clip, round((first - margin) * hop * speed), round(length * speed))
     return soxr.resample(sound.T.astype(np.float32), speed, 1).T if shift else sound
 
 

@@ -24,8 +24,8 @@ class Verdict(Enum):
 
     def sentence(self, needs_bands: bool = False) -> str:
         """`needs_bands`: the data is long sounds, and the model is one for short ones."""
-        longer = "raise train.max_minutes and run the same command to train on"
-        other = "start a run with model=bands_small, which is made for long sounds"
+        longer = "raise train.max_minutes (or train.n_iters, if you set that) and train on"
+        other = "start a new run, with train.name=NEW_NAME and the default model for long sounds"
         return {
             Verdict.NOISE: f"The model is {self.value}, so {other if needs_bands else longer}.",
             Verdict.COPYING: f"The model is {self.value} its training audio, so add more audio, "
@@ -60,8 +60,8 @@ def _is_noise_like(samples: Tensor, real: Tensor, noise: Tensor) -> bool:
         # Drums have no notes to lose, and a hum has no movement.
         if theirs - none > _CLEAR_TRAIT and ours - none < _LEAST_KEPT * (theirs - none):
             return True
-    gap, whole = (means[::2] - means[1]).norm(dim=1).tolist()
-    return gap > max(_LEAST_KEPT * whole, median_bandwidth(real))
+    to_real, to_noise, _ = torch.pdist(means).tolist()
+    return to_real > max(to_noise, median_bandwidth(real))
 
 
 def trend(history: History, step: int, validation_loss: float | None = None) -> Verdict:

@@ -29,7 +29,7 @@ def choose_for_bands(
         excerpts = Segments(corpus, ranges, np.zeros(len(corpus.lengths), int), 16 * long)
         holds_notes = _spread(excerpts, long) < _spread(excerpts, long // 4)
         dataset.filter_length = long if holds_notes else long // 2
-        why = "tell held notes apart" if holds_notes else "follow sounds that change quickly"
+        why = "tell pitches apart" if holds_notes else "follow sounds that change quickly"
         report(f"Chose a window of {1000 * dataset.filter_length / rate:.0f} ms, to {why}.")
     if dataset.segment_length is None:
         # Half of the audio lies in stretches this long. Transposing up shortens them.
@@ -39,7 +39,7 @@ def choose_for_bands(
         why = (
             "to keep a key and a pulse"
             if usual >= seconds == _LONGEST_SECONDS
-            else "as the files are no longer"
+            else "as most of the audio lasts little longer without a pause"
         )
         report(f"Chose to learn up to {seconds:.0f} s at once, {why}.")
     if config.augment.transpose is None:

@@ -21,7 +21,7 @@ from unhiss.inference.model import Model
 from unhiss.inference.weights import apply_sweep, choose_weights
 from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint
-from unhiss.storage.finding import trained_runs, was_chosen
+from unhiss.storage.finding import trained_runs
 from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder, open_checkpoint
 from unhiss.storage.starting_point import adopt_starting_point
@@ -93,16 +93,21 @@ def _find_run(job: Job) -> Path:
     trained_sweep = {name: value for name, value in job.swept.items() if not is_sampling_key(name)}
     kinds = {"auto": (True, False), "none": (False,)}.get(job.config.dataset.labels, (True,))
     named = []
-    for _, run in trained_runs(job, kinds, trained_sweep):
-        if not job.config.model.auto or was_chosen(run):
+    for _, run, was_chosen in trained_runs(job, kinds, trained_sweep):
+        if was_chosen or not job.config.model.auto:
             return run.path
         named.append(run.path)
+    if len({*named}) > 1:
+        raise InputError(
+            f"These runs were each trained with a model of their own: {abridge(map(str, named))}. "
+            "Repeat its model=, or pass one as generate.checkpoint."
+        )
     if named:
         return named[0]
     usual = run_folder(job.config, kinds[0], trained_sweep)
     others = sorted(str(path.parent) for path in usual.parent.glob("*/checkpoint"))
     hint = f" There are runs in: {abridge(others, 10)}." if others else ""
-    like = ", nor in its like for bands" * job.config.model.auto
+    like = ", or in a folder of that name for another model" * job.config.model.auto
     raise InputError(
         f"There is no checkpoint in {usual}{like}. Train first, repeat the overrides that you "
         f"trained with, or pass generate.checkpoint=RUN_FOLDER.{hint}"

@@ -1,54 +1,70 @@
 """The run that a command stands for, where `model=auto` leaves part of its folder's name open."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import yaml
 
 from unhiss.configs.command_line import Job
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError
+from unhiss.paths import user_path
 from unhiss.storage.migrations import dotted, migrate
 from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder
 
-# What `model=auto` may stand for, beside frame_small.
+# What `model=auto` may stand for beside frame_small, from the smallest up.
 LONG_SOUNDS_MODELS = ("bands_small", "bands_medium", "bands_base")
+
+
+class Found(NamedTuple):
+    config: Config
+    run: RunFolder
+    was_chosen: bool  # By `model=auto`. A run whose model was named is another command's.
 
 
 def long_sounds_config(job: Job, model: str) -> Config:
     """The job's config with that model. Raises if the user's own keys rule it out."""
     config = job.with_model(model)
-    if config.model.representation != "bands":
+    if not config.has_bands:
         raise InputError(f"model.representation={config.model.representation} is set.")
     if "model.tokens" in job.overrides:
         raise InputError("model.tokens is set, which bands do not take.")
+    if config.diffusion.process == "ddpm":
+        raise InputError("diffusion=ddpm has a schedule that is not made for bands.")
     return config
 
 
-def candidates(job: Job) -> Iterator[Config]:
-    """Each config that the job may come to. The short sounds' is first, as its runs are older."""
-    yield job.config
-    for model in LONG_SOUNDS_MODELS if job.config.model.auto else ():
-        try:
-            yield long_sounds_config(job, model)
-        except InputError:
-            return
-
-
-def trained_runs(
-    job: Job, labelled: Sequence[bool], swept: dict[str, object]
-) -> Iterator[tuple[Config, RunFolder]]:
-    for config in candidates(job):
+def trained_runs(job: Job, labelled: Sequence[bool], swept: dict[str, Any]) -> Iterator[Found]:
+    """The runs that the job may stand for, with or without labels."""
+    for config in _candidates(job):
         for has_labels in labelled:
             if (run := RunFolder(run_folder(config, has_labels, swept))).steps():
-                yield config, run
+                stored = _settings_of(run)
+                # With a typed width and depth, only the expansion tells the sizes apart.
+                expansion = stored.get("model.expansion", config.model.expansion)
+                if (
+                    not (config.has_bands and config.model.auto)
+                    or expansion == config.model.expansion
+                ):
+                    yield Found(config, run, stored.get("model.auto", True))
 
 
-def was_chosen(run: RunFolder) -> bool:
-    """Whether the run's model was left to `model=auto`. If its record is lost, it may have been."""
+def _candidates(job: Job) -> Iterator[Config]:
+    # Composing takes time, which a start should not spend where there is nothing to find.
+    if job.config.model.auto and any(user_path(job.config.train.root).glob("*_bands_*")):
+        with suppress(InputError):
+            for model in LONG_SOUNDS_MODELS:
+                yield long_sounds_config(job, model)
+    yield job.config
+
+
+def _settings_of(run: RunFolder) -> dict[str, Any]:
+    """None at all if the record is lost. It is far quicker to read than a checkpoint."""
     try:
         record = yaml.safe_load(run.config_file.read_bytes())
         version = record.pop("format_version")
-        return bool(migrate(dotted(record), version, run.config_file)["model.auto"])
+        return migrate(dotted(record), version, run.config_file)
     except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
-        return True
+        return {}

@@ -35,9 +35,9 @@ def adopt_starting_point(job: Job) -> Checkpoint | None:
             f"train.init_from={path} has other settings: {'; '.join(changes)}. Drop those keys."
         )
     if config.model.auto and source.config.has_bands:  # They bring their own way of sampling.
-        config = job.with_model(LONG_SOUNDS_MODELS[0])
+        sizes = map(job.with_model, LONG_SOUNDS_MODELS)
+        config = min(sizes, key=lambda size: abs(size.model.width - source.config.model.width))
     job.config = _with_network(config, source.config)
-    job.config.model.auto = False
     job.config.check_together()
     return source
 

@@ -106,6 +106,7 @@ def example_sources(
         digest(bands.VERSION, audio._replace(segment_length=0), bands.exponent),
         bands.shape(0)[0],
         audio.hop_length,
+        -(-2 * audio.filter_length // audio.hop_length),
         lambda sound: (
             bands.analyse(torch.from_numpy(sound)[None].to(world.device))[0].cpu().numpy()
         ),

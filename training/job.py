@@ -62,7 +62,7 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     config = job.config
     build_process(config)  # Refuses a bad schedule before any audio is read.
     recordings = Recordings(config, world.say)
-    if config.model.auto:
+    if config.model.auto and source is None:
         config = job.config = choose_model(job, recordings, world)
     run = RunFolder(run_folder(config, bool(recordings.labels), job.swept))
     if world.is_writer and not run.steps():
@@ -82,12 +82,8 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
 
     processes = f", {world.size} processes" if world.size > 1 else ""
     world.say(describe(config, trainer.diffusion.backbone))
-    if config.has_bands and not resumed:
-        settings = config.generate
-        world.say(
-            f"Sampling: autoguidance {settings.autoguidance:g}, which brings notes into tune, "
-            f"and guidance {settings.guidance:g}"
-        )
+    if config.has_bands and not resumed and (push := config.generate.autoguidance) > 1:
+        world.say(f"Sampling: autoguidance {push:g}, which sharpens notes and other detail")
     world.say(f"Device: {world.device.type}, {trainer.precision}{processes}")
     limits = {"steps": config.train.n_iters, "min": config.train.max_minutes}
     budget = [f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit]

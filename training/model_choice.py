@@ -1,9 +1,10 @@
 """`model=auto`: the model that suits the data, the device and the budget."""
 
+import copy
 import math
 
 from unhiss.configs.command_line import Job
-from unhiss.configs.schema import Config, TrainConfig
+from unhiss.configs.schema import KEYS, Config, TrainConfig
 from unhiss.data.frame_crops import SHORTEST_SECONDS
 from unhiss.data.segments import one_shots_in
 from unhiss.errors import InputError
@@ -12,7 +13,6 @@ from unhiss.storage.finding import (
     LONG_SOUNDS_MODELS,
     long_sounds_config,
     trained_runs,
-    was_chosen,
 )
 from unhiss.training.distributed import World
 
@@ -21,17 +21,25 @@ _SPEEDS = {"cpu": 1, "mps": 4, "cuda": 30}
 _STEPS_A_MINUTE = 300
 # For each of the models: the least work, in minutes of that CPU, and the least minutes of audio.
 _NEEDS = dict(zip(LONG_SOUNDS_MODELS, [(0, 0), (30, 0), (300, 60)], strict=True))
+# A multirun over these would set a model of bands against one without.
+_DIVIDING_KEYS = {
+    *(name for name in KEYS if name.startswith("augment.") and name != "augment.transpose"),
+    *"diffusion diffusion.process model.representation dataset.crop dataset.segment_length".split(),
+}
 
 
 def choose_model(job: Job, recordings: Recordings, world: World) -> Config:
     """The config of the run that this command began, or else of the best new one. It says why."""
-    for config, run in trained_runs(job, [bool(recordings.labels)], job.swept):
-        if was_chosen(run):
+    has_labels = bool(recordings.labels)
+    # A run whose labels have come or gone is still this command's, and must not be passed over.
+    kinds = [has_labels, not has_labels] if job.config.dataset.labels == "auto" else [has_labels]
+    for config, _, was_chosen in trained_runs(job, kinds, job.swept):
+        if was_chosen:
             if not config.has_bands and _for_a_new_run(job, recordings, world)[0].has_bands:
                 world.say(
-                    "This run goes on with the model that it began with, which is made for short "
-                    "sounds. A new run would get one that can learn music: to start it, add "
-                    "train.name=NEW_NAME to this command, and to generate.py's."
+                    "This run keeps the model that it began with, which is made for short sounds. "
+                    "For one that can learn music, start a new run: add train.name=NEW_NAME to "
+                    "this command, and to generate.py's."
                 )
             return config
     config, reason = _for_a_new_run(job, recordings, world)
@@ -44,22 +52,26 @@ def _for_a_new_run(job: Job, recordings: Recordings, world: World) -> tuple[Conf
     shortest = SHORTEST_SECONDS * corpus.rate
     is_long = ~one_shots_in(corpus, shortest)
     by_count, by_time = is_long.mean(), corpus.lengths[is_long].sum() / corpus.lengths.sum()
-    short = "model=frame_small, which learns each sound whole, as"
+    short = "the model for short sounds, as"
     if by_count < 0.5 and by_time < 0.8:
-        return job.config, f"{short} {1 - by_count:.0%} of the files are hits or short sounds."
-    if (job.config.dataset.segment_length or shortest) < shortest:
-        return job.config, f"{short} dataset.segment_length is under {SHORTEST_SECONDS} s."
+        return job.config, f"{short} {1 - by_count:.0%} of the files are hits or words."
 
     minutes = corpus.lengths.sum() / corpus.rate / 60
-    work = _work(job.config.train, world)
+    work = 0 if job.swept else _work(job.config.train, world)  # A multirun's jobs must compare.
     model = [name for name, needs in _NEEDS.items() if work >= needs[0] and minutes >= needs[1]][-1]
     try:
+        if (job.config.dataset.segment_length or shortest) < shortest:
+            raise InputError(f"dataset.segment_length is under {SHORTEST_SECONDS} s.")
         config = long_sounds_config(job, model)
+        for key in job.swept.keys() & _DIVIDING_KEYS:
+            raise InputError(f"the multirun is over {key}, which bands may not follow.")
     except InputError as obstacle:
-        return job.config, f"{short} {obstacle} Without that key, long sounds get a better model."
+        config = copy.deepcopy(job.config)
+        config.model.auto = False  # The key chose it, so the command without it is another run.
+        return config, f"{short} {obstacle} Without that, long sounds get a better model."
     return config, (
-        f"model={model}: bands, as {by_time:.0%} of the audio is long sounds, and this size for "
-        f"the budget on {world.device.type} and {minutes:.1f} min of audio."
+        f"model={model}: bands, as {by_time:.0%} of the audio is long sounds, and the size that "
+        f"suits {minutes:.1f} min of it and this budget on {world.device.type}."
     )
 
 

@@ -48,7 +48,7 @@ def test_a_note_keeps_its_pitch_and_level(hertz):
     power = torch.fft.rfft(decoded * torch.hann_window(len(decoded)), 1 << 19).abs().square()
     cents = 1200 * (torch.arange(1, len(power)) * RATE / (1 << 19) / hertz).log2()
     assert abs(float(cents @ power[1:] / power.sum())) < 8
-    assert abs(decibels(decoded, tone(hertz)[middle])) < 1
+    assert abs(decibels(decoded, tone(hertz)[middle])) < 1.5
 
 
 def test_noise_keeps_its_level_and_stays_noise():

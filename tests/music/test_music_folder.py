@@ -12,6 +12,7 @@ import unhiss
 from unhiss.evaluation.command import main as evaluate
 from unhiss.evaluation.traits import Traits
 from unhiss.inference.command import main as generate
+from unhiss.training import model_choice
 from unhiss.training.command import main as train
 
 
@@ -45,7 +46,7 @@ def stored(run):
 def test_long_sounds_get_bands_and_are_told_why(musician, capsys):
     musician.train("train.n_iters=1")
     said = capsys.readouterr().out
-    for choice in "model=bands_small: bands, as 100%", "held notes", "24 s", "transposed", "autog":
+    for choice in "model=bands_small: bands, as 100%", "pitches apart", "24 s", "transposed", "autog":
         assert choice in said
     assert musician.run().name == "tunes_frame_w32_d1_bands_flow_uncond"
     assert stored(musician.run())["generate"]["autoguidance"] > 1
@@ -74,6 +75,7 @@ def test_a_beat_gets_the_shorter_window(tmp_path, write_audio, new_project, caps
         "model.tokens=32",
         "augment.speed=0.1",
         "dataset.crop=onset",
+        "diffusion=ddpm",
         "dataset.segment_length=4096",
     ],
 )
@@ -131,8 +133,32 @@ def test_yesterdays_command_finds_yesterdays_run_and_tells_of_the_new_model(musi
     assert "bands" in musician.run("new").name
 
 
-def test_a_run_for_comparison_does_not_take_the_plain_command_over(musician):
-    musician.train("model=frame_small", "train.n_iters=1")
+def test_a_multirun_compares_one_model(musician):
+    musician.train("--multirun", "augment.gain_db=0,3", "train.n_iters=1")
+    assert ["bands" in run.name for run in (musician.root / "exp").iterdir()] == [False, False]
+
+
+def test_the_largest_size_resumes_at_a_typed_width(musician, monkeypatch, capsys):
+    monkeypatch.setitem(model_choice._NEEDS, "bands_base", (0, 0))
+    for steps in 1, 2:
+        musician.train(f"train.n_iters={steps}", "train.batch_size_per_gpu=1")
+    assert (
+        "resuming" in capsys.readouterr().out and stored(musician.run())["model"]["expansion"] == 4
+    )
+
+
+def test_of_two_named_runs_generating_takes_the_one_that_training_did(musician, refusal):
+    for model in "frame_small", "bands_small":
+        musician.train(f"model={model}", "train.n_iters=1")
+    assert "Repeat its model=" in refusal(musician.generate)
+    musician.train("train.n_iters=2")
+    musician.generate("generate.n_samples=1", "generate.seconds=1")
+    assert list(musician.run("*bands").glob("waveforms/2/*.wav"))
+
+
+@pytest.mark.parametrize("key", ["model=frame_small", "augment.gain_db=3"])
+def test_a_run_for_comparison_does_not_take_the_plain_command_over(musician, key):
+    musician.train(key, "train.n_iters=1")
     musician.train("train.n_iters=2")
     musician.generate("generate.n_samples=1", "generate.seconds=1")
     assert list(musician.run("*bands").glob("waveforms/2/*.wav"))
@@ -198,7 +224,7 @@ def test_an_untrained_model_is_called_noise_like(musician, capsys):
     musician.train("train.n_iters=2", "generate.n_samples=2")
     assert "still noise-like, so raise train.max_minutes" in capsys.readouterr().out
     musician.train("train.n_iters=2", "generate.n_samples=2", "model=frame_small")
-    assert "still noise-like, so start a run with model=bands_small" in capsys.readouterr().out
+    assert "still noise-like, so start a new run" in capsys.readouterr().out
 
 
 def test_every_way_of_shaping_works_and_keeps_what_it_should(learnt, melody):
