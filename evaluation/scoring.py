@@ -15,7 +15,7 @@ from unhiss.evaluation.distances import FEWEST_FOR_AN_ERROR, Estimate, mean_of
 from unhiss.evaluation.embedding import Embedding, SpectralStatistics
 from unhiss.evaluation.real_audio import RealAudio
 from unhiss.evaluation.report import Report
-from unhiss.evaluation.verdict import Verdict, flaw, of_samples
+from unhiss.evaluation.verdict import COPIED_SHARE, Verdict, flaw, of_samples
 
 FEWEST_TO_TRUST = 30
 
@@ -96,11 +96,13 @@ def score(
             "copies", column, mean_of(found >= source.copy_test.least) if len(found) else None
         )
     if isinstance(embedding, SpectralStatistics):
-        copied = (report.figures["copies"][title] or {}).get("value", 0)
+        shares = report.figures["copies"]
+        copied, repeated = ((shares[column] or {}).get("value", 0) for column in (title, "real"))
         alike = reference if yardstick.is_split else seen
-        report.verdict = say(
-            flaw(everything.embeddings, alike.embeddings, noise.embeddings, copied)
-        )
+        found_flaw = flaw(everything.embeddings, alike.embeddings, noise.embeddings, copied)
+        report.verdict = say(found_flaw)
+        if found_flaw is Verdict.COPYING and repeated >= COPIED_SHARE:
+            report.verdict += f" But the real audio repeats itself too, in {repeated:.0%} of clips."
 
     if more:
         report.note(

@@ -10,7 +10,7 @@ from unhiss.evaluation.distances import median_bandwidth
 from unhiss.evaluation.embedding import SpectralStatistics
 from unhiss.storage.history import History
 
-_COPIED_SHARE = 0.25
+COPIED_SHARE = 0.25
 _LEAST_KEPT = 0.5  # Of what sets the real audio apart from white noise.
 _CLEAR_TRAIT = 0.1
 _LEAST_GAIN = 0.02  # Of the loss, over the last third of a run.
@@ -25,7 +25,10 @@ class Verdict(Enum):
     def sentence(self, needs_bands: bool = False) -> str:
         """`needs_bands`: the data is long sounds, and the model is one for short ones."""
         longer = "raise train.max_minutes (or train.n_iters, if you set that) and train on"
-        other = "start a new run, with train.name=NEW_NAME and the default model for long sounds"
+        other = (
+            "start a new run with the model for long sounds: set train.name, and drop any key "
+            "that rules that model out"
+        )
         return {
             Verdict.NOISE: f"The model is {self.value}, so {other if needs_bands else longer}.",
             Verdict.COPYING: f"The model is {self.value} its training audio, so add more audio, "
@@ -41,13 +44,13 @@ def of_samples(found: Verdict | None) -> str:
     if found is Verdict.COPYING:
         return "Many of the samples copy the real audio."
     if found is Verdict.NOISE:
-        return "The samples are noise-like beside the real audio."
+        return "The samples are noise-like: they lack the real audio's notes, movement or colour."
     return "The samples are past the stage of noise, and few or none are copies."
 
 
 def flaw(samples: Tensor, real: Tensor, noise: Tensor, copied: float) -> Verdict | None:
     """From `SpectralStatistics` of three sets, and the share of the samples that are copies."""
-    if copied >= _COPIED_SHARE:
+    if copied >= COPIED_SHARE:
         return Verdict.COPYING
     return Verdict.NOISE if _is_noise_like(samples, real, noise) else None
 

@@ -37,7 +37,8 @@ def long_sounds_config(job: Job, model: str) -> Config:
 
 
 def trained_runs(job: Job, labelled: Sequence[bool], swept: dict[str, Any]) -> Iterator[Found]:
-    """The runs that the job may stand for, with or without labels."""
+    """The runs that the job may stand for, with or without labels. Fine-tuned ones come last."""
+    fine_tuned = []
     for config in _candidates(job):
         for has_labels in labelled:
             if (run := RunFolder(run_folder(config, has_labels, swept))).steps():
@@ -48,12 +49,18 @@ def trained_runs(job: Job, labelled: Sequence[bool], swept: dict[str, Any]) -> I
                     not (config.has_bands and config.model.auto)
                     or expansion == config.model.expansion
                 ):
-                    yield Found(config, run, stored.get("model.auto", True))
+                    found = Found(config, run, stored.get("model.auto", True))
+                    if stored.get("train.init_from") and not job.config.train.init_from:
+                        fine_tuned.append(found)
+                    else:
+                        yield found
+    yield from fine_tuned
 
 
 def _candidates(job: Job) -> Iterator[Config]:
     # Composing takes time, which a start should not spend where there is nothing to find.
-    if job.config.model.auto and any(user_path(job.config.train.root).glob("*_bands_*")):
+    is_open = job.config.model.auto and job.config.train.init_from is None
+    if is_open and any(user_path(job.config.train.root).glob("*_bands_*")):
         with suppress(InputError):
             for model in LONG_SOUNDS_MODELS:
                 yield long_sounds_config(job, model)

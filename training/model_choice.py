@@ -57,7 +57,9 @@ def _for_a_new_run(job: Job, recordings: Recordings, world: World) -> tuple[Conf
         return job.config, f"{short} {1 - by_count:.0%} of the files are hits or words."
 
     minutes = corpus.lengths.sum() / corpus.rate / 60
-    work = 0 if job.swept else _work(job.config.train, world)  # A multirun's jobs must compare.
+    is_swept = job.swept.keys() & {"train.n_iters", "train.max_minutes"}
+    work = 0 if is_swept else _work(job.config.train, world)
+    budget = "every budget of the multirun" if is_swept else "this budget"
     model = [name for name, needs in _NEEDS.items() if work >= needs[0] and minutes >= needs[1]][-1]
     try:
         if (job.config.dataset.segment_length or shortest) < shortest:
@@ -71,7 +73,7 @@ def _for_a_new_run(job: Job, recordings: Recordings, world: World) -> tuple[Conf
         return config, f"{short} {obstacle} Without that, long sounds get a better model."
     return config, (
         f"model={model}: bands, as {by_time:.0%} of the audio is long sounds, and the size that "
-        f"suits {minutes:.1f} min of it and this budget on {world.device.type}."
+        f"suits {minutes:.1f} min of it and {budget} on {world.device.type}."
     )
 
 

@@ -46,7 +46,13 @@ def stored(run):
 def test_long_sounds_get_bands_and_are_told_why(musician, capsys):
     musician.train("train.n_iters=1")
     said = capsys.readouterr().out
-    for choice in "model=bands_small: bands, as 100%", "pitches apart", "24 s", "transposed", "autog":
+    for choice in (
+        "model=bands_small: bands, as 100%",
+        "pitches apart",
+        "24 s",
+        "transposed",
+        "autog",
+    ):
         assert choice in said
     assert musician.run().name == "tunes_frame_w32_d1_bands_flow_uncond"
     assert stored(musician.run())["generate"]["autoguidance"] > 1
@@ -261,3 +267,18 @@ def test_an_export_sounds_the_same_and_can_be_fine_tuned(learnt, tunes, tmp_path
     (run,) = (tmp_path / "exp").iterdir()
     assert "w64_d2_bands" in run.name and stored(run)["generate"]["autoguidance"] > 1
     generate([*command, f"train.init_from={file}", "generate.seconds=1", "generate.steps=2"])
+
+
+@pytest.mark.parametrize("own, source", [("frame_small", "bands_small"), ("auto", "frame_small")])
+def test_a_fine_tuned_run_and_the_plain_one_each_keep_their_command(musician, own, source):
+    musician.train(f"model={own}", "train.n_iters=1")
+    plain = musician.run()
+    if own != "auto":
+        as_version_1(plain)
+    musician.train(f"model={source}", "train.name=source", "train.n_iters=1")
+    tuning = f"train.init_from={musician.run('source')}"
+    musician.train(tuning, "train.n_iters=2")
+    (tuned,) = {*(musician.root / "exp").glob("tunes*")} - {plain}
+    for keys, run in ([], plain), ([tuning], tuned):
+        musician.generate(*keys, "generate.seconds=0.5")
+        assert len(list(run.rglob("*.wav"))) == 1
