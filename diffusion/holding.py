@@ -1,5 +1,7 @@
 """Holding a denoiser to a known sound: variation, inpainting and continuation in one wrapper."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -22,9 +24,16 @@ def hold(denoise: Denoiser, source: Tensor, release: Tensor) -> Denoiser:
     return held
 
 
-def reveal(denoise: Denoiser, known: Tensor, frames: Tensor) -> Denoiser:
-    """Show `frames` where they are `known`, to a network that was trained to use them."""
-    return lambda x, sigma: denoise(torch.where(known, frames, x), sigma)
+def reveal(given: Callable[[Tensor], Denoiser], frames: Tensor, below: Tensor) -> Denoiser:
+    """Show each of `frames` to a network trained for it, once the noise is under its level in
+    `below` [frames]. `given` makes the denoiser for a mask [B, 1, frames] of what is shown.
+    """
+
+    def revealed(x: Tensor, sigma: Tensor) -> Tensor:
+        known = sigma[:, None, None] < below
+        return given(known)(torch.where(known, frames, x), sigma)
+
+    return revealed
 
 
 def bridge(source: Tensor, is_known: Tensor, highest: float) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.holding import bridge
 from unhiss.diffusion.phase import Given
@@ -19,6 +20,9 @@ from unhiss.inference.windows import Window
 # its timbre at the joins; with less, a beat fades into a wash.
 _FAR_STRENGTH = 0.75
 _NEVER = 1e-6
+# Above this noise level a continuation is not autoguided, and sees only its last few frames
+# clearly. Otherwise it exaggerates its past, and a long piece settles on its commonest chord.
+OUTLINE_SIGMA, _LAST_FRAMES = 8.0, 16
 
 
 class Anchor(NamedTuple):
@@ -26,8 +30,14 @@ class Anchor(NamedTuple):
     release: Tensor  # [frames]: the noise level at which each is let go
 
     @property
-    def is_kept(self) -> Tensor:
-        return self.release <= _NEVER
+    def continues(self) -> bool:
+        return bool(self.release[0] <= _NEVER and self.release[-1].isinf())
+
+    def shown_below(self) -> Tensor:
+        """[frames]: the noise level under which a network that takes known frames sees each."""
+        is_kept = self.release <= _NEVER
+        is_old = (is_kept.cumsum(0) <= is_kept.sum() - _LAST_FRAMES) & self.continues
+        return torch.where(is_kept, torch.where(is_old, OUTLINE_SIGMA, math.inf), 0.0)
 
 
 def anchor_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Anchor | None:
@@ -38,6 +48,7 @@ def anchor_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Anch
     source = representation.encode((window.audio * ~is_blank).to(representation.std.device))
     if not isinstance(representation, Waveform):  # A frame is spoilt by any sample that it reads.
         size, hop = audio.win_length, audio.hop_length
+        size *= 2 if isinstance(representation, Bands) else 1  # Their attacks read further.
         padded = F.pad(is_blank.float(), (size // 2, size))
         is_blank = padded.unfold(0, size, hop)[: source.shape[-1]].any(1)
         is_new = is_new[(hop * torch.arange(source.shape[-1])).clamp(max=len(is_new) - 1)]

@@ -18,13 +18,13 @@ from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.guidance import guide
 from unhiss.diffusion.holding import hold, reveal
 from unhiss.diffusion.noise import SeededNoise
-from unhiss.diffusion.samplers import SAMPLERS, NoiseSource
-from unhiss.inference.anchors import Anchor, anchor_for, given_by
+from unhiss.diffusion.samplers import SAMPLERS, Denoiser, NoiseSource
+from unhiss.inference.anchors import OUTLINE_SIGMA, Anchor, anchor_for, given_by
 from unhiss.inference.build import AudioFormat, clip_length
 from unhiss.inference.compiling import compile_if, is_long
 from unhiss.inference.pieces import Piece, block_frames, in_pieces
 from unhiss.inference.plan import Plan
-from unhiss.inference.windows import Window, in_windows
+from unhiss.inference.windows import Memory, Window, in_windows
 from unhiss.replay import Replayed
 from unhiss.storage.checkpoint import Weights
 
@@ -142,7 +142,11 @@ def _stretches(networks: _Networks, plan: Plan, numbers: range) -> Iterator[Tens
     if plan.mel:
         yield from (stretch.cpu() for stretch in in_pieces(plan.mel, audio, render_piece))
     elif plan.timeline:
-        memory = audio.segment_length // (2 if plan.config.has_bands else 4)
+        memory = Memory(audio.segment_length // 4)
+        if plan.config.has_bands:  # Their long frames need a long overlap to agree in.
+            memory = Memory(
+                audio.segment_length // 2, 4 * audio.filter_length / audio.sampling_rate
+            )
         is_normalised = plan.config.dataset.normalize
         yield from in_windows(plan.timeline, audio, is_normalised, memory, render_window)
     else:
@@ -190,18 +194,25 @@ def _solve(
     sigmas, start = plan.sigmas, noise()
     # The network expects an input of unit variance, also where the schedule stops short.
     x = start / diffusion.process.scalings(torch.tensor(sigmas[0])).c_in.item()
-    if anchor and plan.config.has_bands:
-        condition = condition._replace(known=anchor.is_kept.expand(len(x), 1, -1))
-    denoise = diffusion.denoiser(condition, settings.guidance, settings.guidance_max_sigma)
-    if early is not None:  # Karras et al. 2024 (arXiv:2406.02507)
-        denoise = guide(denoise, early.denoiser(condition), settings.autoguidance)
+    is_continued = anchor and plan.config.has_bands and anchor.continues
+    highest = OUTLINE_SIGMA if is_continued else None
+
+    def guided(known: Tensor | None) -> Denoiser:
+        told = condition._replace(known=known)
+        denoise = diffusion.denoiser(told, settings.guidance, settings.guidance_max_sigma)
+        if early is None:
+            return denoise
+        # Karras et al. 2024 (arXiv:2406.02507)
+        return guide(denoise, early.denoiser(told), settings.autoguidance, highest)
+
+    denoise = guided(None)
     if anchor:
         source, release = anchor
         top = min(sigmas[0], float(release.max()))  # Above it, every frame is held.
         sigmas = [top, *(sigma for sigma in sigmas if sigma < 0.99 * top)]
         x = torch.where(release <= top, source + top * start, x)
-        if condition.known is not None:
-            denoise = reveal(denoise, condition.known, source + KNOWN_SIGMA * start)
+        if plan.config.has_bands:
+            denoise = reveal(guided, source + KNOWN_SIGMA * start, anchor.shown_below())
         denoise = hold(denoise, source, release)
     wants_graph = settings.compile is True and len(sigmas) > _STEPS_WORTH_A_GRAPH
     if x.is_cuda and may_record and wants_graph:

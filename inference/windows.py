@@ -28,17 +28,21 @@ class Window(NamedTuple):
     strength: float  # How far to depart from the rest of what is replaced.
 
 
+class Memory(NamedTuple):
+    """What a window takes over from the one before it."""
+
+    length: int  # The samples that it begins with, up to half of a segment.
+    fade_seconds: float = FADE_SECONDS  # How long the two overlap beyond that.
+
+
 def in_windows(
     timeline: Timeline,
     audio: AudioFormat,
     is_normalised: bool,
-    memory: int,
+    memory: Memory,
     render: Callable[[Window], Tensor],
 ) -> Iterator[Tensor]:
-    """Stretches [1, channels, samples] that follow on from each other, at the timeline's rate.
-
-    Each window begins with `memory` samples of what came before it, up to half of a segment.
-    """
+    """Stretches [1, channels, samples] that follow on from each other, at the timeline's rate."""
     if timeline.source is None:
         stretches = _walk(timeline, audio, torch.zeros(1, audio.channels, 0), None, memory, render)
     else:
@@ -51,7 +55,7 @@ def _from_input(
     source: Source,
     audio: AudioFormat,
     is_normalised: bool,
-    memory: int,
+    memory: Memory,
     render: Callable[[Window], Tensor],
 ) -> Iterator[Tensor]:
     rate, known = audio.sampling_rate, source.audio.clone()
@@ -84,12 +88,12 @@ def _walk(
     audio: AudioFormat,
     known: Tensor,
     ceiling: float | None,
-    memory: int,
+    memory: Memory,
     render: Callable[[Window], Tensor],
 ) -> Iterator[Tensor]:
     rate, size = audio.sampling_rate, audio.segment_length
     length = math.ceil(timeline.length * rate / timeline.rate)
-    context, fade = size // 4, min(round(FADE_SECONDS * rate), size // 8)
+    context, fade = size // 4, min(round(memory.fade_seconds * rate), size // 8)
     margin = min(audio.filter_length, size // 8)  # A segment's last samples are not to be trusted.
     recent = opening = known[..., :0]  # The ends of what is done, which later windows look at.
     done = number = 0
@@ -108,7 +112,7 @@ def _walk(
             is_seam = timeline.is_loop and last == length
             after = context if is_seam else min(context, length - last)
             # Short sounds were learnt from their start. Elsewhere, a gap stands in the middle.
-            before = done if last + after <= size else max(memory, (size - last + done) // 2)
+            before = done if last + after <= size else max(memory.length, (size - last + done) // 2)
             start = max(0, done - before)
             ends = last + after <= start + size and (done > 0 or not is_seam)
             stop = last if ends else min(start + size - margin - fade, last - after // 2)
@@ -131,7 +135,7 @@ def _walk(
 
             sound = render(Window(number, there, newness, is_blank, timeline.strength))
             if ceiling is not None:
-                sound = _limited(sound, ceiling, fade)
+                sound = _limited(sound, ceiling, min(fade, round(FADE_SECONDS * rate)))
             sound = there.lerp(sound, newness)
             if timeline.is_loop and not done and not timeline.source and is_sustained(sound):
                 # Sounds were learnt with their attack, which would tick at each turn.

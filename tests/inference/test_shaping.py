@@ -18,7 +18,7 @@ from unhiss.inference.looping import closed, predict
 from unhiss.inference.sources import Source
 from unhiss.inference.stereo import StereoImage
 from unhiss.inference.timeline import Timeline
-from unhiss.inference.windows import Window, in_windows
+from unhiss.inference.windows import Memory, Window, in_windows
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(seed, m
         loop=bool(random.integers(2)),
     )
     timeline = Timeline.of(settings, audio, Source(original, rate, ""))
-    memory = audio.segment_length // (2 if seed % 3 == 0 else 4)
+    memory = Memory(audio.segment_length // 4) if seed % 3 else Memory(audio.segment_length // 2, 1)
     stretches = in_windows(timeline, audio, False, memory, lambda x: torch.full_like(x.audio, 0.5))
     (result,) = torch.cat(list(stretches), -1)
     assert result.shape == (channels, round(settings.seconds * rate))
@@ -199,7 +199,10 @@ def test_a_new_loop_keeps_the_attack_of_a_hit_and_not_of_a_drone(tail, first):
     timeline = Timeline.of(GenerateConfig(seconds=0.5, loop=True), audio, None)
     sound = torch.where(torch.arange(2048) < 100, 1.0, tail)[None, None]
     loop = torch.cat(
-        list(in_windows(timeline, audio, False, audio.segment_length // 4, lambda _: sound)), -1
+        list(
+            in_windows(timeline, audio, False, Memory(audio.segment_length // 4), lambda _: sound)
+        ),
+        -1,
     ).flatten()
     assert len(loop) == 4000 and loop[0] == first
 
@@ -208,7 +211,11 @@ def test_one_window_fades_into_the_next_with_no_corner():
     audio = AudioFormat(8000, 1, 2048, 256, 64, 256)
     timeline = Timeline.of(GenerateConfig(seconds=1), audio, None)
     stretches = in_windows(
-        timeline, audio, False, audio.segment_length // 4, lambda one: one.audio * 0 + one.number
+        timeline,
+        audio,
+        False,
+        Memory(audio.segment_length // 4),
+        lambda one: one.audio * 0 + one.number,
     )
     stairs = torch.cat(list(stretches), -1).flatten()
     assert stairs[-1] > 3 and stairs.diff(n=2).abs().max() < 1e-3  # A straight fade has 1 / 81.

@@ -5,6 +5,7 @@ import torch
 from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.configs.compose import compose_config
 from unhiss.diffusion.diffusion import Diffusion
+from unhiss.inference.anchors import OUTLINE_SIGMA, Anchor
 from unhiss.inference.build import build_diffusion
 from unhiss.inference.recordings import Recordings
 from unhiss.models.embedding import rotary_turns, rotate
@@ -100,3 +101,10 @@ def test_known_frames_are_shown_nearly_clean_and_cost_nothing(tmp_path, write_au
     torch.testing.assert_close(loss, ((1 + sigma) / sigma) ** 2)
     levels = torch.where(known, KNOWN_SIGMA, sigma[:, None, None]).expand_as(noise)
     torch.testing.assert_close(noise, levels)
+
+
+def test_a_gap_sees_all_around_it_and_a_continuation_first_sees_only_the_last_frames():
+    release = torch.tensor([1e-6] * 20 + [torch.inf] * 5 + [1e-6] * 5)
+    gap, continuation = Anchor(None, release), Anchor(None, release[:25])
+    assert gap.shown_below().tolist() == [torch.inf] * 20 + [0] * 5 + [torch.inf] * 5
+    assert continuation.shown_below().tolist() == [OUTLINE_SIGMA] * 4 + [torch.inf] * 16 + [0] * 5
