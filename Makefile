@@ -15,14 +15,8 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow the checkout's layout, so it reads the source as a wheel lays it out.
 types: .venv/installed-dev
-	rm -rf build/wheel
-	$(BIN)/hatchling build -t wheel -d build/wheel
-	$(BIN)/python -m zipfile -e build/wheel/*.whl build/wheel
-	cp train.py generate.py evaluate.py build/wheel
-	cd build/wheel && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
-		--cache-dir ../../.mypy_cache -p unhiss -m train -m generate -m evaluate
+	$(BIN)/mypy
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/speed.py

@@ -9,9 +9,9 @@ from torch import Tensor
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from unhiss.data.decode import read_mono
-from unhiss.devices import choose_device
 from unhiss.evaluation.distances import kernel_distance, median_bandwidth
 from unhiss.evaluation.embedding import LogMelStatistics
+from unhiss.runtime.devices import choose_device
 
 _WHISPER = "openai/whisper-tiny"
 _NAMES = "zero one two three four five six seven eight nine".split()

@@ -15,11 +15,11 @@ import torch
 from audio_diffusion_pytorch import DiffusionModel, UNetV0
 from torch import nn
 
+from unhiss.assembly.recordings import Recordings
 from unhiss.configs.command_line import parse_jobs
 from unhiss.data.loader import load_batches
-from unhiss.devices import autocast, choose_device, choose_precision
 from unhiss.ema import KarrasEMA
-from unhiss.inference.recordings import Recordings
+from unhiss.runtime.devices import autocast, choose_device, choose_precision
 
 DEVICE = choose_device()
 _BATCH, _LEARNING_RATE, _GUIDANCE, _STEPS = 16, 2e-3, 3.0, 32

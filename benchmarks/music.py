@@ -26,11 +26,11 @@ import transformers
 from torch import Tensor
 
 import unhiss
+from unhiss.audio.stft import Stft
 from unhiss.data.files import find_files
 from unhiss.diffusion.bands import Bands
 from unhiss.evaluation.copies import OF_PASSAGES, likeness
 from unhiss.evaluation.distances import kernel_distance, median_bandwidth
-from unhiss.stft import Stft
 
 RATE, CLIP = 16_000, 48_000
 LISTENER = "openai/whisper-tiny"

@@ -23,13 +23,13 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 import unhiss
+from unhiss.assembly.build import build_mel
 from unhiss.configs.command_line import parse_jobs
 from unhiss.data.loader import load_batches
-from unhiss.devices import choose_device, choose_precision
 from unhiss.ema import KarrasEMA
 from unhiss.evaluation.copy_synthesis import griffin_lim
-from unhiss.inference.build import build_mel
 from unhiss.models.wavenet import _Layer
+from unhiss.runtime.devices import choose_device, choose_precision
 from unhiss.training.distributed import World
 from unhiss.training.job import prepare_trainer
 from unhiss.training.saving import save

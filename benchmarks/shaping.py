@@ -21,12 +21,11 @@ import torch
 from torch import Tensor
 
 import unhiss
+from unhiss.assembly.recordings import Recordings
+from unhiss.audio.mel import LogMel
+from unhiss.audio.stft import Stft, usual_window
 from unhiss.data.decode import read_conformed
-from unhiss.diffusion import holding
 from unhiss.evaluation.fidelity import stft_distance
-from unhiss.inference.recordings import Recordings
-from unhiss.mel import LogMel
-from unhiss.stft import Stft, usual_window
 
 STRENGTHS, GAPS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0), (0.02, 0.1, 0.3)
 
@@ -84,7 +83,9 @@ def inpainting(model: unhiss.Model, clips: list[Tensor]) -> None:
                 mend = partial(
                     model.generate, input=silent, inpaint=[(start / rate, gap.stop / rate)]
                 )
-                with mock.patch.multiple(holding, _NEAREST_RELEASE=1e-3, _RELEASE_GROWTH=1):
+                with mock.patch.multiple(
+                    "unhiss.diffusion.inpainting", _NEAREST_RELEASE=1e-3, _RELEASE_GROWTH=1
+                ):
                     straight = mend()[0]  # The first guess, never let go.
                 near = slice(max(0, start - rate // 100), gap.stop + rate // 100)
                 rows.append(

@@ -14,12 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import unhiss
+from unhiss.assembly.build import build_mel
+from unhiss.audio.mel import LogMel
 from unhiss.data.decode import read_mono
-from unhiss.diffusion.phase import LOW_BANDS_FIRST, hold_bands, retrieve_phase
+from unhiss.diffusion.phase import LOW_BANDS_FIRST, mel_projection, retrieve_phase
 from unhiss.evaluation.copy_synthesis import griffin_lim, pseudo_inverse
 from unhiss.evaluation.fidelity import available_scores
-from unhiss.inference.build import build_mel
-from unhiss.mel import LogMel
 
 Vocoder = Callable[[Tensor, int], Tensor]  # (mel [n_mels, frames], samples) -> audio [samples]
 
@@ -35,7 +35,7 @@ def untrained(log_mel: LogMel) -> dict[str, Vocoder]:
 
     def held(mel: Tensor, length: int) -> Tensor:
         estimate = magnitudes(mel)
-        steer = hold_bands(log_mel, estimate, log_mel.bands(mel))
+        steer = mel_projection(log_mel, estimate, log_mel.bands(mel))
         return retrieve_phase(stft, estimate, length, LOW_BANDS_FIRST, steer)
 
     return {"Griffin-Lim": griffin_lim(log_mel), "Our phase retrieval, no network": held}

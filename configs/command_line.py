@@ -13,10 +13,10 @@ from hydra.core.override_parser.types import Transformer
 from hydra.errors import HydraException
 
 from unhiss.configs.compose import GROUPS, compose_config
-from unhiss.configs.keys import Key, find_key
 from unhiss.configs.reference import help_text
 from unhiss.configs.schema import KEYS, Config
 from unhiss.errors import InputError, suggest
+from unhiss.keys import Key, find_key
 
 
 @dataclass

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from unhiss.configs.keys import find_key, key, keys_of
 from unhiss.configs.spans import parse_spans
 from unhiss.errors import InputError, suggest
+from unhiss.keys import find_key, key, keys_of
 from unhiss.paths import user_path
 
 _FRAME = ("frame",)
@@ -378,9 +378,10 @@ class GenerateConfig:
 class EvaluateConfig:
     task: str = key(
         "score",
-        "Score a model, find its best sampling settings, or build the W&B dashboard.",
-        choices=("score", "sweep", "dashboard"),
+        "Score a model, find its best sampling settings, compare runs, or build the W&B dashboard.",
+        choices=("score", "sweep", "compare", "dashboard"),
     )
+    runs: str | None = key(None, "The run folders to compare, as a shell pattern: `'exp/abl*'`.")
     reference: str | None = key(None, "A folder of real audio. Null: the run's held-out audio.")
     samples: str | None = key(None, "A folder of audio to score, in place of generating any.")
     embedding: str = key(

@@ -37,8 +37,8 @@ class Corpus:
         self._rows.notes = []  # Arrays hold them in far less memory.
         self.onsets, self.bulks, self.peaks = np.array(onsets), np.array(bulks), np.array(peaks)
         # Rows of (clip, start, end): all but the long silences.
-        self.stretches = np.array(
-            [(clip, *stretch) for clip, stretches in enumerate(parts) for stretch in stretches]
+        self.active_spans = np.array(
+            [(clip, *span) for clip, active_spans in enumerate(parts) for span in active_spans]
         )
 
     def read(self, clip: int, start: int, length: int) -> np.ndarray:
@@ -55,4 +55,4 @@ class Corpus:
             raise InputError(
                 f"{path} changed while it was being read: {reason}. Run again."
             ) from None
-        return levels.span()[0], levels.bulk(), levels.peak, levels.stretches()
+        return levels.span()[0], levels.bulk(), levels.peak, levels.active_spans()

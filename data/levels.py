@@ -50,7 +50,7 @@ class Levels:
         frames = int(np.searchsorted(energy, 0.9 * energy[-1])) + 1
         return max(0, min(self.length, frames * self._frame) - self.span()[0])
 
-    def stretches(self) -> list[tuple[int, int]]:
+    def active_spans(self) -> list[tuple[int, int]]:
         """The (start, end) of each part that lies between silences of a second or more."""
         energies = self._frames()
         if len(energies) <= 2 * _SHORTEST_GAP:

@@ -48,7 +48,7 @@ def crop_ranges(corpus: Corpus, length: int, crop: str = "auto") -> np.ndarray:
         is_one_shot = np.full(len(corpus.lengths), crop == "onset")
     onsets = corpus.onsets[is_one_shot]
     one_shots = np.stack([np.flatnonzero(is_one_shot), onsets, onsets + length], axis=1)
-    return np.concatenate([one_shots, corpus.stretches[~is_one_shot[corpus.stretches[:, 0]]]])
+    return np.concatenate([one_shots, corpus.active_spans[~is_one_shot[corpus.active_spans[:, 0]]]])
 
 
 @lru_cache(maxsize=8)

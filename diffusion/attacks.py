@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from unhiss.audio.stft import Stft
 from unhiss.diffusion.filter_banks import broad_bank
-from unhiss.stft import Stft
 
 _STEP_SECONDS, _BANDS, _LOWEST_HZ = 0.006, 4, 400
 # Held notes beat by several dB, and imposing that on other phases would only roughen them.

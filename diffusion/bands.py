@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from unhiss.audio.stft import Stft
 from unhiss.diffusion.attacks import Attacks, power_of
 from unhiss.diffusion.filter_banks import pitch_bank
 from unhiss.diffusion.panorama import SIDE_SHARE, Panorama, middle_and_side
-from unhiss.diffusion.phase import Given, hold_bands, retrieve_phase, steady_partials
+from unhiss.diffusion.phase import Given, mel_projection, retrieve_phase, steady_partials
 from unhiss.diffusion.representations import Representation
-from unhiss.stft import Stft
 
 _STAGES = ((8, 16), (4, 6), (2, 3), (1, 1))
 _ATTACK_ROUNDS = 2
@@ -75,12 +75,12 @@ class Bands(Representation):
             return torch.cat([self._render(group, length, None) for group in groups])
         # Only what is free needs decoding, with a window or two around it.
         hop, reach, audio = self.stft.hop_length, 2 * self.stft.filter_length, given.audio.clone()
-        free = (given.grip < 1).nonzero()[:, 0]
+        free = (given.weight < 1).nonzero()[:, 0]
         if len(free):
             first = max(0, int(free[0]) - reach) // hop
             span = slice(first * hop, min(length, int(free[-1]) + reach))
             count = span.stop - span.start
-            part = Given(middle_and_side(audio[..., span])[:, :1], given.grip[span])
+            part = Given(middle_and_side(audio[..., span])[:, :1], given.weight[span])
             audio[..., span] = self._render(
                 features[..., first : first + self.stft.frames(count)], count, part
             )
@@ -91,7 +91,7 @@ class Bands(Representation):
         levels = levels.clamp(min=0)[:, None] ** (1 / self.exponent) * self.stft.window.norm()
         magnitudes = self._partials(levels)
         steer, start = (
-            hold_bands(self.bank, magnitudes, levels),
+            mel_projection(self.bank, magnitudes, levels),
             steady_partials(self.stft, magnitudes, given),
         )
         audio = retrieve_phase(self.stft, magnitudes, length, _STAGES, steer, given, start=start)

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unhiss.audio.stft import Stft
 from unhiss.diffusion.attacks import power_of
 from unhiss.diffusion.filter_banks import broad_bank
-from unhiss.stft import Stft
 
 # One signal carries both channels. It has the middle's power and this share of the side's, so
 # that channels of opposite polarity do not cancel.

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unhiss.audio.mel import LogMel
+from unhiss.audio.stft import Stft
 from unhiss.diffusion.filter_banks import FilterBank
-from unhiss.mel import LogMel
-from unhiss.stft import Stft
 
 _MOMENTUM = 0.99
 _PULL = 0.05  # Towards a first guess, from which momentum alone would let the phase drift.
@@ -28,7 +28,7 @@ class Given(NamedTuple):
     """Audio that a result must keep to, from its start, and how firmly."""
 
     audio: Tensor  # [..., samples]
-    grip: Tensor  # [samples]: 1 keeps a sample as it is, and 0 leaves it free.
+    weight: Tensor  # [samples]: 1 keeps a sample as it is, and 0 leaves it free.
     first_guess: Tensor | None = None  # Audio whose phase starts the search, wherever it sounds.
 
 
@@ -105,7 +105,7 @@ def steady_partials(stft: Stft, magnitudes: Tensor, given: Given | None = None) 
     angles = _fixed_angles(magnitudes).to(logs.device).expand_as(logs).clone()
     if given:
         half = stft.filter_length // 2
-        grips = F.pad(given.grip, (half, stft.filter_length), value=1)
+        grips = F.pad(given.weight, (half, stft.filter_length), value=1)
         is_known = (
             grips.unfold(0, stft.filter_length, stft.hop_length).amin(1)[: logs.shape[-2], None]
             == 1
@@ -136,7 +136,7 @@ def _possible(stages: Stages, stft: Stft) -> Stages:
     ]
 
 
-def hold_bands(bank: LogMel | FilterBank, estimate: Tensor, levels: Tensor | None) -> Steering:
+def mel_projection(bank: LogMel | FilterBank, estimate: Tensor, levels: Tensor | None) -> Steering:
     """Start from the magnitudes `estimate`, then let go of all but each band's level.
 
     No signal has exactly the estimated magnitudes, and insisting on them leaves the bands wrong
@@ -192,11 +192,11 @@ class _Frames:
         self._gain[inside] = 1 / weights[inside].clamp(min=1e-3)
         self._tie, self._given = tie, None
         if given:
-            audio, kept = given.audio[..., :length], min(length, len(given.grip)) // divisor
+            audio, kept = given.audio[..., :length], min(length, len(given.weight)) // divisor
             if divisor > 1:  # Mirrored, so that its end does not ring.
                 mirrored = torch.cat([audio, audio.flip(-1)], dim=-1)
                 audio = torch.fft.irfft(torch.fft.rfft(mirrored), 2 * kept)[..., :kept]
-            self._given = audio, given.grip[::divisor][:kept]
+            self._given = audio, given.weight[::divisor][:kept]
 
     def analyse(self, padded: Tensor) -> Tensor:
         frames = padded.unfold(-1, self._size, self._hop)[..., : self._count, :]
@@ -208,8 +208,8 @@ class _Frames:
         if self._tie is not None:
             padded = self._tie @ padded
         if self._given:
-            audio, grip = self._given
-            padded[..., self.start :][..., : len(grip)].lerp_(audio, grip)
+            audio, weight = self._given
+            padded[..., self.start :][..., : len(weight)].lerp_(audio, weight)
         return padded
 
     def _add(self, frames: Tensor) -> Tensor:

@@ -7,9 +7,15 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from unhiss.diffusion.phase import LOW_BANDS_FIRST, WHOLE_BAND, Given, hold_bands, retrieve_phase
-from unhiss.mel import LogMel
-from unhiss.stft import Stft
+from unhiss.audio.mel import LogMel
+from unhiss.audio.stft import Stft
+from unhiss.diffusion.phase import (
+    LOW_BANDS_FIRST,
+    WHOLE_BAND,
+    Given,
+    mel_projection,
+    retrieve_phase,
+)
 
 _SIDE_TIE = [[2, 1, 1], [1, 2, -1], [1, -1, 2]]
 
@@ -166,14 +172,14 @@ class Magnitudes(_Spectral):
         magnitudes = rearrange(magnitudes, "b (c f) t -> b c f t", f=self.stft.bins)
         if given:
             guess = None if given.first_guess is None else _with_side(given.first_guess)
-            given = Given(_with_side(given.audio), given.grip, guess)
+            given = Given(_with_side(given.audio), given.weight, guess)
         # The nearest three signals of which the last is the difference of the others.
         tie = features.new_tensor(_SIDE_TIE) / 3 if self.channels == 2 else None
         stages, steer = WHOLE_BAND, None
         if self.log_mel is not None and mel is not None:
             magnitudes, stages = magnitudes * self._envelope(mel), LOW_BANDS_FIRST
             bands = self.log_mel.bands(mel[:, None]) if self._holds_to_mel else None
-            steer = hold_bands(self.log_mel, magnitudes, bands)
+            steer = mel_projection(self.log_mel, magnitudes, bands)
         audio = retrieve_phase(self.stft, magnitudes, length, stages, steer, given, tie)
         return audio[:, : self.channels]
 

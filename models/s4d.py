@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unhiss.constants import constant
 from unhiss.errors import InputError
+from unhiss.runtime.sampling_cache import cached
 
 # Decay stops at e^-30, far below rounding. Products of smaller values would be denormal, and slow.
 LOG_FLOOR = -30.0
@@ -87,7 +87,7 @@ class S4D(nn.Module):
         length = u.shape[-1]
         taps = min(length, self.reach or length)
         size = _fft_size(length + taps)
-        response = constant((self, length), lambda: self._response(taps, size))
+        response = cached((self, length), lambda: self._response(taps, size))
         return torch.fft.irfft(torch.fft.rfft(u.float(), size) * response, size)[..., :length]
 
     def _response(self, taps: int, size: int) -> Tensor:

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from unhiss.constants import constant
 from unhiss.errors import InputError
 from unhiss.models.sizes import check_factors
+from unhiss.runtime.sampling_cache import cached
 
 
 class _Stage(nn.Module):
@@ -70,7 +70,7 @@ class MelUpsampler(nn.Module):
 def upsample_mel(upsampler: MelUpsampler | None, mel: Tensor | None, length: int) -> Tensor | None:
     """The mel at the sample rate, or None for a network that takes none."""
     if upsampler is not None and mel is not None:
-        return constant((upsampler, mel, length), lambda: upsampler(mel, length))
+        return cached((upsampler, mel, length), lambda: upsampler(mel, length))
     if upsampler is not None:
         raise InputError(
             "This network is a vocoder, but was given no mel. "

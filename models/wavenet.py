@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
-from unhiss.constants import constant_if_room
 from unhiss.errors import InputError, suggest
 from unhiss.models.context import CONTEXT_WIDTH, Context
 from unhiss.models.sizes import check_sizes
 from unhiss.models.upsampler import MelUpsampler, upsample_mel
 from unhiss.models.wavenet_fused import FusedLayer, can_fuse
 from unhiss.models.wavenet_tiles import TiledLayer, doubled_signal
+from unhiss.runtime.sampling_cache import cached_if_room
 
 VARIANTS = ("paper", "lmnt")
 
@@ -87,8 +87,8 @@ class _Layer(nn.Module):
         mel_weight = None if self.mel is None else doubled_signal(self.mel.weight)
         if mel_weight is not None and mel is not None:
             projection = partial(F.linear, mel, mel_weight)
-            if (held := constant_if_room((self, mel), 2 * state.nbytes, projection)) is not None:
-                mel, mel_weight = held, None
+            if (projected := cached_if_room((self, mel), 2 * state.nbytes, projection)) is not None:
+                mel, mel_weight = projected, None
         dilated = doubled_signal(self.dilated.weight), doubled_signal(self.dilated.bias)
         others = mel, mel_weight, *dilated, self.out.weight, self.out.bias
         cast = (None if x is None else x.to(state.dtype) for x in others)  # As autocast would.
@@ -99,7 +99,7 @@ class _Layer(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         weight, projected = self.dilated.weight, None
         if self.mel is not None and mel is not None:
-            projected = constant_if_room((self, mel), 2 * state.nbytes, partial(self.mel, mel))
+            projected = cached_if_room((self, mel), 2 * state.nbytes, partial(self.mel, mel))
             if projected is None:
                 weight = torch.cat([weight, self.mel.weight], dim=1)
             else:

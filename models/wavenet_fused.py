@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unhiss.devices import cpu_has
 from unhiss.models.wavenet_tiles import empty_outputs
-from unhiss.native import load_library
+from unhiss.runtime.devices import cpu_has
+from unhiss.runtime.native import load_library
 
 _LANES = 16
 _FLAGS = "-mavx512f -mavx512bw -mavx512vl -mavx512bf16 -mfma".split()

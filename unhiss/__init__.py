@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from unhiss.errors import InputError
 
-# In a checkout the subpackages stand beside this folder; in a wheel they are inside it.
+# In a checkout four subpackages are links to folders beside this one. Git for Windows writes
+# links as text files.
 if not (_Path(__file__).parent / "configs").is_dir():
     __path__.append(str(_Path(__file__).parent.parent))
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from unhiss.atomic import write_atomically
-from unhiss.devices import is_out_of_memory
+from unhiss.runtime.devices import is_out_of_memory
 
 _PICKLE_START = b"\x80"
 

@@ -7,12 +7,12 @@ import typing
 import pytest
 
 from unhiss import InputError
+from unhiss.assembly.build import BACKBONES, PROCESSES
 from unhiss.configs.command_line import parse_jobs
 from unhiss.configs.compose import group_options
 from unhiss.configs.reference import markdown
 from unhiss.configs.schema import KEYS, Config
 from unhiss.diffusion.samplers import SAMPLERS
-from unhiss.inference.build import BACKBONES, PROCESSES
 from unhiss.training.command import main as train
 
 

@@ -158,7 +158,7 @@ def test_crops_avoid_long_silences_and_keep_pauses(segments_of):
     for second in 10, 11.5, 70:
         recording[round(8000 * second) :][:8000] = 0.1 * random.standard_normal(8000)
     segments = segments_of([recording], 4000)
-    assert (segments.corpus.stretches[:, 1:] / 8000).tolist() == [[9.9, 12.6], [69.9, 71.1]]
+    assert (segments.corpus.active_spans[:, 1:] / 8000).tolist() == [[9.9, 12.6], [69.9, 71.1]]
     assert (batch_of(segments, 200).audio.std(-1) > 1e-3).float().mean() > 0.98
 
 
@@ -174,5 +174,5 @@ def test_levels_do_not_depend_on_how_the_audio_is_cut_into_blocks():
         level = np.abs(audio).max(0) / np.abs(audio).max()
         span = max(0, np.argmax(level >= 0.01) - 1), 12_000 - np.argmax(level[::-1] >= 0.003)
         assert parts.span() == whole.span() == span
-        assert parts.stretches() == whole.stretches()
+        assert parts.active_spans() == whole.active_spans()
         assert parts.rms() == pytest.approx(np.sqrt(np.mean(audio**2)), rel=1e-4)

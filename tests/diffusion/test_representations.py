@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from unhiss.audio.mel import LogMel
+from unhiss.audio.stft import Stft
 from unhiss.diffusion.representations import ComplexSpectrum, Magnitudes, Waveform
-from unhiss.mel import LogMel
-from unhiss.stft import Stft
 
 
 def chirps(length, channels=1):

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from unhiss.audio.stft import Stft
 from unhiss.configs.compose import compose_config
 from unhiss.data.drums import drum_folder
 from unhiss.diffusion.phase import retrieve_phase
@@ -13,7 +14,6 @@ from unhiss.evaluation.distances import frechet_distance, median_bandwidth
 from unhiss.evaluation.embedding import LogMelStatistics
 from unhiss.evaluation.real_audio import folder_audio
 from unhiss.evaluation.scoring import kad, kad_by_label
-from unhiss.stft import Stft
 
 
 @pytest.fixture(params=["drums", "digits"])

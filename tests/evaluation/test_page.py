@@ -5,9 +5,9 @@ import pytest
 import torch
 from playwright.sync_api import sync_playwright
 
-from unhiss.evaluation.gallery import Gallery
-from unhiss.evaluation.page import write_page
 from unhiss.inference.sampling import Sample
+from unhiss.reporting.gallery import Gallery
+from unhiss.reporting.page import write_page
 from unhiss.storage.history import History
 from unhiss.storage.run_folder import RunFolder
 

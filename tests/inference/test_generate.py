@@ -233,7 +233,9 @@ def test_a_generating_sweep_keeps_its_jobs_apart(trained, tmp_path):
 
 def test_the_wheel_runs_the_quickstart_from_any_folder(repo, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(repo, source, ignore=shutil.ignore_patterns(".*", "exp", "build", "*.wav"))
+    shutil.copytree(
+        repo, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "exp", "build", "*.wav")
+    )
     (source / "data" / "corpus").mkdir()
     for name in "data/mine.wav", "data/corpus/get.py":
         (source / name).touch()

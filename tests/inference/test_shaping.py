@@ -8,17 +8,17 @@ import soundfile
 import torch
 
 import unhiss
+from unhiss.assembly.build import AudioFormat
 from unhiss.configs.command_line import parse_jobs
 from unhiss.configs.schema import GenerateConfig
-from unhiss.diffusion.holding import bridge, hold
+from unhiss.diffusion.inpainting import bridge, hold
 from unhiss.diffusion.samplers import sample_dpmpp_2m
-from unhiss.inference.anchors import given_by
-from unhiss.inference.build import AudioFormat
-from unhiss.inference.looping import closed, predict
-from unhiss.inference.sources import Source
-from unhiss.inference.stereo import StereoImage
-from unhiss.inference.timeline import Timeline
-from unhiss.inference.windows import Memory, Window, in_windows
+from unhiss.editing.constraints import given_by
+from unhiss.editing.looping import closed, predict
+from unhiss.editing.sources import Source
+from unhiss.editing.stereo import StereoImage
+from unhiss.editing.timeline import Timeline
+from unhiss.editing.windows import Memory, Window, in_windows
 
 
 @pytest.fixture(scope="module")

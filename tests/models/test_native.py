@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from unhiss.native import load_library
+from unhiss.runtime.native import load_library
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("c++"), reason="needs Linux and a C++ compiler"

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
-from unhiss.constants import _held, holding_constants
 from unhiss.errors import InputError
 from unhiss.models.upsampler import MelUpsampler
 from unhiss.models.wavenet import WaveNet, _Layer
 from unhiss.models.wavenet_fused import FusedLayer, _suits_this_cpu
 from unhiss.models.wavenet_tiles import TiledLayer
+from unhiss.runtime.sampling_cache import _cache, sampling_cache
 from unhiss.storage.diffwave import convert_diffwave, is_diffwave
 
 # The diffwave package calls parts of torch that are deprecated.
@@ -67,7 +67,7 @@ def test_the_tiled_layer_gives_the_plain_ones_values_and_gradients(monkeypatch, 
         return output, torch.autograd.grad((output * weights).sum(), [x, *network.parameters()])
 
     tiled = results()
-    with torch.no_grad(), holding_constants():
+    with torch.no_grad(), sampling_cache():
         held = [network(x, TIME, condition) for _ in range(2)]
     monkeypatch.setattr(_Layer, "tiled", _Layer.plain)
     plain = results()
@@ -95,7 +95,7 @@ def test_in_bf16_the_tiled_layer_is_about_as_exact_as_the_plain_one(monkeypatch)
 def test_a_mel_is_stretched_once_and_projected_once_as_far_as_there_is_room(
     monkeypatch, room, projections
 ):
-    monkeypatch.setattr("unhiss.constants._ROOM", room)
+    monkeypatch.setattr("unhiss.runtime.sampling_cache._ROOM", room)
     network, x, condition = (
         tiny(n_mels=5),
         torch.randn(2, 1, 20),
@@ -103,10 +103,10 @@ def test_a_mel_is_stretched_once_and_projected_once_as_far_as_there_is_room(
     )
     expected, stretched = network(x, TIME, condition), []
     network.upsampler.register_forward_hook(lambda *_: stretched.append(1))
-    with holding_constants():
+    with sampling_cache():
         for _ in range(3):
             torch.testing.assert_close(network(x, TIME, condition), expected)
-        assert (len(stretched), len(_held.get())) == (1, 1 + projections)
+        assert (len(stretched), len(_cache.get())) == (1, 1 + projections)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of CPU features")

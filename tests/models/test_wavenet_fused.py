@@ -10,10 +10,10 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from unhiss.condition import Condition
-from unhiss.constants import holding_constants
-from unhiss.devices import cpu_has
 from unhiss.models import wavenet_fused
 from unhiss.models.wavenet import WaveNet, _Layer
+from unhiss.runtime.devices import cpu_has
+from unhiss.runtime.sampling_cache import sampling_cache
 
 pytestmark = pytest.mark.skipif(
     not (sys.platform == "linux" and cpu_has("avx512_bf16") and shutil.which("c++")),
@@ -117,7 +117,7 @@ def test_a_network_in_bf16_uses_it_with_or_without_held_projections(calls):
     assert not calls
     with torch.autocast("cpu"):
         outputs = [network(*inputs)]
-        with holding_constants():
+        with sampling_cache():
             outputs += [network(*inputs), network(*inputs)]
     assert calls == ["forward"] * 12
     assert all((output - exact).norm() < 0.02 * exact.norm() for output in outputs)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from unhiss.audio.stft import Stft
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.filter_banks import pitch_bank
 from unhiss.diffusion.phase import Given, steady_partials
-from unhiss.stft import Stft
 
 RATE = 44_100
 TIME = torch.arange(RATE, dtype=torch.float64) / RATE

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+from unhiss.assembly.build import build_diffusion
+from unhiss.assembly.recordings import Recordings
 from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.configs.compose import compose_config
 from unhiss.diffusion.diffusion import Diffusion
-from unhiss.inference.anchors import OUTLINE_SIGMA, Anchor
-from unhiss.inference.build import build_diffusion
-from unhiss.inference.recordings import Recordings
+from unhiss.editing.constraints import OUTLINE_SIGMA, Anchor
 from unhiss.models.embedding import rotary_turns, rotate
 from unhiss.training.distributed import World
 from unhiss.training.examples import example_sources

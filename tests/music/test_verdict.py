@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from unhiss.audio.stft import Stft
 from unhiss.diffusion.bands import Bands
 from unhiss.evaluation.command import main as evaluate
 from unhiss.evaluation.copies import OF_PASSAGES, likeness
 from unhiss.evaluation.embedding import SpectralStatistics
 from unhiss.evaluation.traits import Traits
 from unhiss.evaluation.verdict import Verdict, trend
-from unhiss.stft import Stft
 from unhiss.storage.history import History
 
 

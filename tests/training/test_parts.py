@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from unhiss import InputError
-from unhiss.devices import choose_device, choose_precision
+from unhiss.runtime.devices import choose_device, choose_precision
 from unhiss.training.distributed import World, relaunch_on_every_gpu
 from unhiss.training.muon import Muon, orthogonalise
 from unhiss.training.validation import validation_plan

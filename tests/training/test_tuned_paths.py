@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import unhiss
+from unhiss.assembly import compiling
 from unhiss.configs.command_line import parse_jobs
 from unhiss.diffusion.diffusion import Diffusion
-from unhiss.inference import compiling
 from unhiss.training.distributed import World
 from unhiss.training.job import prepare_trainer
 
@@ -175,7 +175,7 @@ def test_cuda_follows_the_plain_steps_and_never_waits(
             next(running)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert sum(bool(half._graph) for half in trainer._replayed or ()) == 2 * has_graphs
+    assert sum(bool(half._graph) for half in trainer._graphs or ()) == 2 * has_graphs
     replayed = torch.tensor([[step["loss"], step["grad_norm"]] for step in trainer.take_steps()])
     torch.testing.assert_close(replayed, plain, rtol=2e-3, atol=0)
 

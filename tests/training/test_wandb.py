@@ -13,7 +13,7 @@ import soundfile
 import wandb
 
 from unhiss.evaluation.command import main as evaluate
-from unhiss.evaluation.dashboard import workspace
+from unhiss.reporting.dashboard import workspace
 
 
 @pytest.fixture(autouse=True)

@@ -8,10 +8,10 @@ import torch
 from torchaudio.transforms import MelSpectrogram
 
 from unhiss import InputError
+from unhiss.assembly.build import build_mel
+from unhiss.conditioning.mel_range import diagnose_range, measure_range
 from unhiss.configs.command_line import parse_jobs
 from unhiss.data.mel_files import as_mels
-from unhiss.inference.build import build_mel
-from unhiss.inference.mel_range import diagnose_range, measure_range
 
 AUDIO = np.random.default_rng(0).standard_normal(6000).astype(np.float32) * np.hanning(6000) / 9
 

@@ -6,9 +6,9 @@ import soundfile
 import torch
 
 import unhiss
+from unhiss.audio.mel import LogMel
+from unhiss.audio.stft import Stft
 from unhiss.diffusion.diffusion import Diffusion
-from unhiss.mel import LogMel
-from unhiss.stft import Stft
 from unhiss.storage.history import History
 
 LOG_MEL = LogMel(Stft(256, 64, 256, "reflect"), 8000, 24, 0, 4000, "tacotron2")

@@ -6,13 +6,13 @@ import soundfile
 import torch
 
 import unhiss
-from unhiss.diffusion.phase import LOW_BANDS_FIRST, hold_bands, retrieve_phase
-from unhiss.inference import pieces
-from unhiss.inference.build import AudioFormat, build_mel
-from unhiss.inference.mels import MelReader
-from unhiss.inference.pieces import MelInput, in_pieces
-from unhiss.mel import LogMel
-from unhiss.stft import Stft
+from unhiss.assembly.build import AudioFormat, build_mel
+from unhiss.audio.mel import LogMel
+from unhiss.audio.stft import Stft
+from unhiss.conditioning.mel_reader import MelReader
+from unhiss.diffusion.phase import LOW_BANDS_FIRST, mel_projection, retrieve_phase
+from unhiss.editing import following as pieces
+from unhiss.editing.following import MelInput, in_pieces
 
 LOG_MEL = LogMel(Stft(256, 64, 256, "reflect"), 8000, 24, 0, 4000, "tacotron2")
 
@@ -46,7 +46,7 @@ def test_holding_the_bands_fits_the_mel_better_than_holding_the_magnitudes(voice
     guess = LOG_MEL.envelope(mel)
     plain = retrieve_phase(LOG_MEL.stft, guess, 8000)
     held = retrieve_phase(
-        LOG_MEL.stft, guess, 8000, LOW_BANDS_FIRST, hold_bands(LOG_MEL, guess, mel)
+        LOG_MEL.stft, guess, 8000, LOW_BANDS_FIRST, mel_projection(LOG_MEL, guess, mel)
     )
     assert mel_error(held, mel).mean() < 0.4 * mel_error(plain, mel).mean()
 

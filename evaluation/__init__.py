@@ -1,1 +1,0 @@
-"""Scores for generated audio, and the pages and plots that show them."""

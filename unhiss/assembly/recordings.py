@@ -1,0 +1,209 @@
+"""From the `dataset.` keys to segments for training and validation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unhiss.assembly.band_choices import choose_for_bands
+from unhiss.assembly.build import AudioFormat, build_mel, clip_length, describe_mel
+from unhiss.assembly.choices import choose_format, choose_noise_levels
+from unhiss.configs.schema import Config, DatasetConfig
+from unhiss.data import splits
+from unhiss.data.augmentation import Augmentation
+from unhiss.data.cache import digest
+from unhiss.data.corpus import Corpus
+from unhiss.data.drums import drum_folder
+from unhiss.data.files import find_files
+from unhiss.data.frame_crops import SHORTEST_SECONDS
+from unhiss.data.labels import assign_labels
+from unhiss.data.mel_files import MelFiles
+from unhiss.data.paired_mels import PairedMels, pair_mels
+from unhiss.data.segments import Segments, crop_ranges
+from unhiss.data.survey import choose_channels, choose_rate, survey
+from unhiss.errors import InputError, abridge
+from unhiss.paths import user_path
+
+_LONG_SECONDS = 120
+_PIECE_SECONDS = 30
+
+
+@dataclass
+class Splits:
+    training: Segments
+    validation: Segments | None
+    fingerprints: Tensor
+
+
+class Recordings:
+    """A dataset's usable files with their labels, before any format is chosen for them."""
+
+    def __init__(
+        self, config: Config, report: Callable[[str], None], key: str = "dataset.data_path"
+    ) -> None:
+        dataset, self._report = config.dataset, report
+        self.root = drum_folder() if dataset.source == "drums" else dataset.folder()
+        paths = find_files(self.root)
+        if dataset.source == "speech_commands":
+            paths = splits.spoken_digits(self.root, paths, report)
+        clips = survey(self.root, paths)
+        for clip in clips:
+            if clip.problem:
+                report(f"Skipping {clip.path}: {clip.problem}")
+            elif clip.is_truncated:
+                report(f"{clip.path} is truncated: using its {clip.samples / clip.rate:.0f} s")
+        self.clips = [clip for clip in clips if not clip.problem]
+        self.unusable = len(clips) - len(self.clips)
+        if not self.clips:
+            raise InputError(
+                f"{key}={dataset.data_path} holds no usable audio. {dataset.how_to_get}"
+            )
+        self._mel_root = user_path(dataset.mel_path or "")
+        self._mel_paths: dict[str, str] = {}
+        if dataset.mel_path:
+            self._mel_paths = pair_mels(self._mel_root, [clip.path for clip in self.clips], report)
+            self.clips = [clip for clip in self.clips if clip.path in self._mel_paths]
+        paths = [clip.path for clip in self.clips]
+        is_vocoder = not config.model.unconditional
+        source = "none" if is_vocoder and dataset.labels == "auto" else dataset.labels
+        self._file_labels = assign_labels(self.root, paths, source, report)
+        self.labels = sorted({label for label in self._file_labels if label})
+        self._corpus: Corpus | None = None
+        self._by_time = np.zeros(len(paths), bool)
+        self._held_out = np.array(self._split(dataset, paths))
+
+    def _split(self, dataset: DatasetConfig, paths: list[str]) -> list[bool]:
+        if dataset.holdout:
+            held_out = splits.held_out_by_pattern(paths, self._file_labels, dataset.holdout)
+            if not any(held_out):
+                self._report(f"dataset.holdout={dataset.holdout} matches no file.")
+            return held_out
+        if dataset.source == "speech_commands" and (
+            listed := splits.listed(self.root, "validation")
+        ):
+            return [path in listed for path in paths]
+        # Held out whole, one long recording could take most of the data with it.
+        is_long = np.array([clip.samples > _LONG_SECONDS * clip.rate for clip in self.clips])
+        short = np.flatnonzero(~is_long)
+        by_share = np.zeros(len(paths), bool)
+        by_share[short] = splits.held_out_by_share(
+            [paths[clip] for clip in short],
+            [self._file_labels[clip] for clip in short],
+            dataset.validation_fraction,
+        )
+        if dataset.validation_fraction:
+            self._by_time = is_long | (len(paths) < splits.FEWEST_TO_HOLD_OUT)
+        return by_share.tolist()
+
+    @cached_property
+    def fingerprints(self) -> Tensor:
+        """A number for each file, which survives moving the folder and editing tags."""
+        # The level is rounded because lossy decoders differ a little between machines.
+        traits = [(clip.path, clip.rate, clip.samples, f"{clip.level:.3g}") for clip in self.clips]
+        return torch.tensor([int(digest(*trait)[:15], 16) for trait in traits])
+
+    def corpus(self, dataset: DatasetConfig) -> Corpus:
+        rate = dataset.sampling_rate or choose_rate(self.clips)
+        form = rate, dataset.channels or choose_channels(self.clips)
+        if self._corpus is None or form != (self._corpus.rate, self._corpus.channels):
+            self._corpus = Corpus(self.root, self.clips, *form)
+        return self._corpus
+
+    def open(self, config: Config, describe: bool = True) -> Splits:
+        """Fill the keys that `config` leaves to the data, and decode the files to its format."""
+        dataset = config.dataset
+        corpus = self.corpus(dataset)
+        dataset.sampling_rate, dataset.channels = corpus.rate, corpus.channels
+        if config.has_bands:
+            trained, held_out = self._split_pieces(dataset, corpus)
+            choose_for_bands(config, corpus, trained, self._report if describe else lambda _: None)
+        choose_format(config, self.clips, corpus.rate)
+        choose_noise_levels(config)
+        numbers = {label: number for number, label in enumerate(self.labels)}
+        mels = self._open_mels(config, corpus) if dataset.mel_path else None
+
+        labels = [numbers.get(label or "", -1) for label in self._file_labels]
+        length = clip_length(config)
+        if not config.has_bands:
+            trained, held_out = splits.split_ranges(
+                crop_ranges(corpus, length, dataset.crop),
+                self._held_out,
+                self._by_time,
+                dataset.validation_fraction,
+                length,
+            )
+
+        def segments(ranges: np.ndarray, **randomness: Any) -> Segments:
+            return Segments(
+                corpus, ranges, labels, length, dataset.normalize, mels=mels, **randomness
+            )
+
+        if describe:
+            self._describe(config, corpus, trained, held_out)
+        training = segments(
+            trained,
+            seed=config.train.seed,
+            augmentation=self._augmentation(config),
+            repeats=config.augment.repeats,
+        )
+        return Splits(training, segments(held_out) if len(held_out) else None, self.fingerprints)
+
+    def _split_pieces(
+        self, dataset: DatasetConfig, corpus: Corpus
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each piece of music is unlike the others, so it gives its end and not its whole self."""
+        held_out, by_time, length = self._held_out, self._by_time, SHORTEST_SECONDS * corpus.rate
+        if dataset.validation_fraction and not dataset.holdout:
+            is_long = corpus.lengths >= np.where(held_out, 4 * length, _PIECE_SECONDS * corpus.rate)
+            held_out, by_time = held_out & ~is_long, by_time | is_long
+        share = dataset.validation_fraction
+        return splits.split_ranges(
+            corpus.active_spans, held_out, by_time, share, length, has_gap=False
+        )
+
+    def _open_mels(self, config: Config, corpus: Corpus) -> PairedMels:
+        log_mel = build_mel(config.dataset)
+        paths = [self._mel_paths[clip.path] for clip in self.clips]
+        files = MelFiles(self._mel_root, paths, config.dataset.n_mels)
+        silence = float(log_mel.compress(torch.zeros(())))
+        hop = log_mel.stft.hop_length
+        return PairedMels(files, corpus.lengths.tolist(), hop, log_mel.offset, silence)
+
+    def _augmentation(self, config: Config) -> Augmentation:
+        changes = config.augment
+        if config.dataset.mel_path:
+            names = ("gain_db", "shift_seconds", "speed", "mixup")
+            if unused := [f"augment.{name}" for name in names if getattr(changes, name)]:
+                self._report(f"Not used, as the given mels cannot follow: {', '.join(unused)}")
+            return Augmentation(polarity=changes.polarity, erase=changes.erase)
+        shift = round(changes.shift_seconds * AudioFormat.of(config.dataset).sampling_rate)
+        return Augmentation(
+            changes.gain_db, changes.polarity, shift, changes.mixup, changes.erase, changes.speed
+        )
+
+    def _describe(
+        self, config: Config, corpus: Corpus, training: np.ndarray, validation: np.ndarray
+    ) -> None:
+        audio = AudioFormat.of(config.dataset)
+        held_out, rate = len(self.clips) - len(np.unique(training[:, 0])), audio.sampling_rate
+        split = f"{len(self.clips) - held_out} for training"
+        ends = len(np.unique(validation[:, 0])) - held_out
+        split += f", {held_out} for validation" * bool(held_out or not ends)
+        if ends:
+            split += f", and the end of {ends} for validation"
+        minutes = corpus.lengths.sum() / rate / 60
+        self._report(f"Data: {len(self.clips)} files, {minutes:.1f} min; {split}")
+        silent = minutes - np.diff(corpus.active_spans[:, 1:]).sum() / rate / 60
+        if silent >= 0.05:
+            self._report(f"Crops avoid {silent:.1f} min of silence.")
+        self._report(
+            f"Format: {rate} Hz, {'mono' if audio.channels == 1 else 'stereo'}, segments of "
+            f"{audio.segment_length} samples ({audio.segment_length / rate:.2f} s)"
+        )
+        if not config.model.unconditional:
+            self._report(f"Mel: {describe_mel(config.dataset)}")
+        self._report(f"Labels: {abridge(self.labels, 20) or 'none'}")

@@ -1,0 +1,1 @@
+"""STFTs, mels, spectrograms and audio files."""

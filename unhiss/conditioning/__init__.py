@@ -1,0 +1,1 @@
+"""What a model is told about a sound, one conditioner a file."""

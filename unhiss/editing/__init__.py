@@ -1,0 +1,1 @@
+"""Long sounds in chunks: vocoding, variation, inpainting, continuation and loops."""

@@ -1,0 +1,54 @@
+"""Closing a loop: its end fades into what would have come before its start."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from unhiss.editing.timeline import Timeline, eased
+
+_CLOSING_SECONDS, _ORDER = 0.005, 32
+
+
+def is_sustained(segment: Tensor) -> bool:
+    """Whether its third quarter is within 20 dB of its first, as a hit's is not."""
+    first, _, third, _ = segment.tensor_split(4, dim=-1)
+    return bool(third.norm() > 0.1 * first.norm())
+
+
+def closed(stretches: Iterator[Tensor], timeline: Timeline) -> Iterator[Tensor]:
+    """The network makes the two ends alike in spectrum, and this makes their waveforms meet."""
+    count = min(round(_CLOSING_SECONDS * timeline.rate), (timeline.length - 1) // 2)
+    size = min(8 * count, timeline.length - count)
+    opening, done = torch.zeros(1, timeline.channels, 0), 0
+    for stretch in stretches:
+        opening = torch.cat([opening, stretch[..., : size - opening.shape[-1]]], -1)
+        left = timeline.length - done - torch.arange(stretch.shape[-1])
+        done += stretch.shape[-1]
+        if len(left := left[left <= count]):
+            before = predict(opening.flip(-1), count)[..., left - 1]
+            if timeline.keeps_input:  # The result cannot be turned down afterwards.
+                top = max(1 - 2**-15, float(opening.abs().max()))
+                before = before.clamp(-top, top)
+            share = eased(1 - (left - 1) / count)
+            ending = stretch[..., -len(left) :].lerp(before, share)
+            stretch = torch.cat([stretch[..., : -len(left)], ending], -1)
+        yield stretch
+
+
+def predict(audio: Tensor, count: int) -> Tensor:
+    """The `count` samples that follow [..., samples], by linear prediction with Burg's method."""
+    past = audio.double()
+    forward, backward, taps = past, past, torch.ones_like(past[..., :1])
+    for _ in range(min(_ORDER, past.shape[-1] // 2)):
+        forward, backward = forward[..., 1:], backward[..., :-1]
+        energy = (forward.square() + backward.square()).sum(-1, keepdim=True)
+        reflection = -2 * (forward * backward).sum(-1, keepdim=True) / energy.clamp(min=1e-30)
+        forward, backward = forward + reflection * backward, backward + reflection * forward
+        taps = torch.cat([taps, torch.zeros_like(reflection)], -1)
+        taps = taps + reflection * taps.flip(-1)
+    weights = -taps[..., 1:].flip(-1)
+    for _ in range(count):
+        recent = past[..., past.shape[-1] - weights.shape[-1] :]
+        past = torch.cat([past, (weights * recent).sum(-1, keepdim=True)], -1)
+    return past[..., audio.shape[-1] :].to(audio.dtype)

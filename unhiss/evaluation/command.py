@@ -1,0 +1,47 @@
+"""`python evaluate.py`."""
+
+from collections.abc import Sequence
+
+from unhiss.configs.command_line import Job, parse_jobs
+from unhiss.configs.identity import SHAPING_KEYS
+from unhiss.errors import InputError, exit_on_user_error
+
+_GRID_KEYS = "sigma_rels", "guidances", "autoguidances", "steps"
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with exit_on_user_error():
+        jobs = parse_jobs("Score a model or a folder of audio, or find the best settings.", argv)
+        for job in jobs:
+            _check(job)
+        # These import torch, which a typo should not wait for.
+        from unhiss.evaluation.job import run_job
+        from unhiss.runtime.devices import explain_out_of_memory
+
+        for job in jobs:
+            remedy = "Lower generate.batch_size or evaluate.max_clips."
+            with explain_out_of_memory("Evaluating", remedy):
+                run_job(job)
+
+
+def _check(job: Job) -> None:
+    asked = job.config.evaluate
+    for leaf in "input", "label", "mel_", "format", "export":
+        job.refuse(f"generate.{leaf}", "generate.py")
+    job.refuse(SHAPING_KEYS, "generate.py")
+    if asked.task == "sweep":
+        job.refuse("generate.ckpt_smooth", "generating and scoring")
+        job.refuse("generate.output_dir", "generating and scoring")
+    else:
+        for leaf in _GRID_KEYS:
+            job.refuse(f"evaluate.{leaf}", "evaluate.task=sweep")
+    if asked.samples is not None:
+        if asked.task != "score":
+            job.refuse("evaluate.samples", "evaluate.task=score")
+        for leaf in "n_samples guidance autoguidance sampler steps seed sigma_rel".split():
+            job.refuse(f"generate.{leaf}", "generated samples, not evaluate.samples")
+        if asked.reference is None and not job.names_a_run:
+            raise InputError(
+                "evaluate.samples needs something to be compared with. Add "
+                "evaluate.reference=FOLDER, or generate.checkpoint=RUN for its held-out audio."
+            )

@@ -1,0 +1,90 @@
+"""Scoring a vocoder on the mels of real recordings."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchaudio.functional import griffinlim
+from tqdm import tqdm
+
+from unhiss.assembly.build import build_mel
+from unhiss.audio.mel import LogMel
+from unhiss.editing.following import MelInput
+from unhiss.errors import InputError
+from unhiss.evaluation.distances import mean_of
+from unhiss.evaluation.fidelity import available_scores
+from unhiss.evaluation.real_audio import RealAudio
+from unhiss.inference.model import Model
+from unhiss.reporting.report import Report
+
+MOST_SECONDS = 12  # Of a clip. PESQ is made for sentences.
+_FEWEST_SECONDS = 0.1
+
+
+def recordings(audio: RealAudio, most: int, filter_length: int) -> list[Tensor]:
+    """Mono clips in a fixed, shuffled order."""
+    passages = audio.passages(MOST_SECONDS)
+    shortest = max(_FEWEST_SECONDS * audio.rate, filter_length)
+    passages = passages[passages[:, 2] - passages[:, 1] >= shortest]
+    if not len(passages):
+        raise InputError(
+            f"No {audio.name} recording lasts {shortest / audio.rate:.2f} s. Pass longer ones as "
+            "evaluate.reference=FOLDER."
+        )
+    return [audio.read(row) for row in np.random.default_rng(0).permutation(passages)[:most]]
+
+
+def resynthesise(model: Model, clip: Tensor) -> Tensor:
+    mel = build_mel(model._config.dataset)(clip[None, None])[0]
+    take = next(model._stream(model._plan(model._config, MelInput(mel, len(clip)))))
+    return torch.cat(list(take.stretches), dim=-1).mean(0)
+
+
+def pseudo_inverse(log_mel: LogMel) -> Callable[[Tensor], Tensor]:
+    """From a mel to magnitudes, with no training."""
+    inverse = torch.linalg.pinv(log_mel.filters)
+    return lambda mel: (inverse @ log_mel.bands(mel)).clamp(min=0)
+
+
+def griffin_lim(log_mel: LogMel) -> Callable[[Tensor, int], Tensor]:
+    """The usual baseline: torchaudio's 32 iterations. It takes a mel and a length."""
+    stft, magnitudes = log_mel.stft, pseudo_inverse(log_mel)
+    sizes = stft.filter_length, stft.hop_length, len(stft.window)
+
+    def vocode(mel: Tensor, length: int) -> Tensor:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            return griffinlim(magnitudes(mel), stft.window, *sizes, 1, 32, 0.99, length, True)
+
+    return vocode
+
+
+def score_vocoder(model: Model, clips: Sequence[Tensor], name: str) -> Report:
+    log_mel, rate = build_mel(model._config.dataset), model.sampling_rate
+    baseline, generator = griffin_lim(log_mel), torch.Generator().manual_seed(0)
+    methods: dict[str, Callable[[Tensor], Tensor]] = {
+        "model": lambda clip: resynthesise(model, clip),
+        "Griffin-Lim": lambda clip: baseline(log_mel(clip[None, None])[0], len(clip)),
+        "real": lambda clip: clip,
+        "noise": lambda clip: clip.std() * torch.randn(len(clip), generator=generator),
+    }
+    scores, seconds = available_scores(), sum(map(len, clips)) / rate
+    report = Report(f"Copy synthesis of {len(clips)} {name} clips, {seconds:.0f} s at {rate} Hz.")
+    for column, method in methods.items():
+        rows = []
+        for clip in tqdm(clips, column, disable=None, leave=False, delay=2):
+            output = method(clip)
+            rows.append([score(clip, output, rate) for score in scores.values()])
+        for figure, values in zip(scores, torch.tensor(rows).T, strict=True):
+            kept = values[values.isfinite()]
+            report.add(figure, column, mean_of(kept) if len(kept) else None)
+            if len(kept) < len(values):
+                report.note(
+                    f"{column}: {len(values) - len(kept)} of {len(values)} clips have no "
+                    f"{figure}, as they are too short, not speech or not finite."
+                )
+    if "pesq" not in scores:
+        report.note("For PESQ and STOI, run `pip install .[speech]` in the checkout.")
+    report.note("± is one standard error.")
+    return report

@@ -1,0 +1,224 @@
+"""One job of `evaluate.py`: gather the audio, measure, and put the result where it belongs."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from unhiss.atomic import write_atomically
+from unhiss.configs.command_line import Job
+from unhiss.configs.schema import Config, WandbConfig
+from unhiss.errors import InputError, abridge
+from unhiss.evaluation.clips import Clips
+from unhiss.evaluation.copies import OF_PASSAGES
+from unhiss.evaluation.copy_synthesis import recordings, score_vocoder
+from unhiss.evaluation.embedding import Embedding, LogMelStatistics, SpectralStatistics
+from unhiss.evaluation.pretrained import Pretrained
+from unhiss.evaluation.real_audio import RealAudio, folder_audio, run_audio
+from unhiss.evaluation.scoring import RealSets, score
+from unhiss.evaluation.sweep import generate_like, sweep
+from unhiss.evaluation.verdict import Verdict, of_samples, trend
+from unhiss.inference.model import Model
+from unhiss.inference.opening import Opened, open_job
+from unhiss.inference.plan import Plan
+from unhiss.paths import user_path
+from unhiss.reporting.charts import sheet, sweep_charts
+from unhiss.reporting.dashboard import save_dashboard
+from unhiss.reporting.page import write_page
+from unhiss.reporting.report import Report
+from unhiss.reporting.wandb_run import WandbRun
+from unhiss.runtime.devices import choose_device
+from unhiss.storage.history import History
+from unhiss.storage.results import write_result
+
+_USUAL_SAMPLES, _USUAL_RECORDINGS = 200, 50
+
+
+def run_job(job: Job) -> None:
+    asked = job.config.evaluate
+    if asked.task == "dashboard":
+        _build_dashboard(job)
+    elif asked.task == "sweep":
+        _sweep(job)
+    elif asked.samples is None:
+        _score_model(job)
+    else:
+        _score_folder(job, asked.samples)
+
+
+def _score_model(job: Job) -> None:
+    opened = open_job(job)
+    config, (model, weights) = opened.config, opened.model()
+    steps = len(Plan(config, model.labels, model._diffusion.process).sigmas) - 1
+    made = f"{weights}: {opened.sampling(steps)}"
+    print(f"Scoring {made}", flush=True)
+    if config.model.unconditional:
+        report = _score_samples(opened, model)
+    else:
+        job.refuse("evaluate.embedding", "models that are not vocoders")
+        reference, _ = _real_audio(opened)
+        most = min(config.evaluate.max_clips, config.generate.n_samples or _USUAL_RECORDINGS)
+        clips = recordings(reference, most, config.dataset.filter_length or 0)
+        report = score_vocoder(model, clips, reference.name)
+        if config.dataset.mel_path:
+            report.note("These are true mels, though the model was tuned for dataset.mel_path's.")
+    report.note(f"The model used {made}.")
+    print(report.text())
+    record = {**vars(report), "generate": vars(config.generate), "evaluate": vars(config.evaluate)}
+    if config.generate.output_dir is not None or opened.run is None:
+        _save_aside(config, record)
+    else:
+        path = write_result(opened.run.evaluation(opened.checkpoint.step), "scores", record)
+        _announce(job, opened, path, report.values("eval"))
+
+
+def _score_samples(opened: Opened, model: Model) -> Report:
+    config = opened.config
+    embedding, (reference, training) = _embedding(config), _real_audio(opened)
+    real_sets = RealSets.of(reference, training, embedding, config.evaluate.max_clips)
+
+    def generate(labels: Sequence[str | None], count: int) -> Clips:
+        return Clips.of(
+            generate_like(model, labels, count),
+            reference.rate,
+            embedding,
+            real_sets.source.copy_test,
+        )
+
+    count = config.generate.n_samples or _USUAL_SAMPLES
+    samples, more = generate(real_sets.reference.labels, count), None
+    if missing := sorted({*model.labels} - {*samples.labels}):
+        more = generate(missing, max(len(missing), count * len(missing) // len(model.labels)))
+
+    def say(flaw: Verdict | None) -> str:
+        if flaw is None and opened.run:
+            flaw = trend(History(opened.run.path), opened.checkpoint.step)
+        needs_bands = real_sets.source.copy_test is OF_PASSAGES and not config.has_bands
+        return flaw.sentence(needs_bands) if flaw else of_samples(flaw)
+
+    return score(samples, "model", real_sets, embedding, more, say)
+
+
+def _score_folder(job: Job, folder: str) -> None:
+    training = None
+    if job.names_a_run:
+        opened = open_job(job)
+        config, (reference, training) = opened.config, _real_audio(opened)
+    else:
+        labels = job.overrides.get("dataset.labels", "auto")
+        reference, config = folder_audio("evaluate.reference", job.config, labels)
+    embedding, most = _embedding(config), config.evaluate.max_clips
+    audio, _ = folder_audio("evaluate.samples", config)
+    real_sets = RealSets.of(reference, training, embedding, most)
+    samples = Clips.of(audio.clips(most), audio.rate, embedding, real_sets.source.copy_test)
+    report = score(samples, "samples", real_sets, embedding)
+    if audio.segments.epoch_size > most:
+        report.note(f"{folder} has more clips than evaluate.max_clips={most}.")
+    if audio.unusable:
+        report.note(f"{audio.unusable} files of {folder} are silent or broken, and have no score.")
+    print(report.text())
+    _save_aside(config, {**vars(report), "evaluate": vars(config.evaluate)})
+
+
+def _sweep(job: Job) -> None:
+    job.config.generate.use_sweep = False
+    opened = open_job(job)
+    if opened.run is None:
+        raise InputError(
+            "A sweep reads the run's snapshots and records its choice there, and this checkpoint "
+            "stands alone. Pass its run folder."
+        )
+    folder = opened.run.evaluation(opened.checkpoint.step)
+    if not opened.config.model.unconditional:
+        job.refuse("evaluate.embedding", "models that are not vocoders")
+    real = _real_audio(opened)
+    record = sweep(opened, *real, _embedding(opened.config))
+    report = Report.from_record(record)
+    print(f"\n{report.text()}")
+    path, plot = write_result(folder, "sweep", record), sheet(sweep_charts(record))
+    with write_atomically(path.with_suffix(".svg")) as file:
+        file.write(plot.encode())
+    print(f"generate.py now uses this choice for step {opened.checkpoint.step}.")
+    print(f"Plot:   {path.with_suffix('.svg')}")
+    values = report.values("sweep")
+    for name in record["curves"]:
+        if (value := record["settings"][name]) is not None:
+            values[f"sweep/{name.partition('.')[2]}"] = value
+    _announce(job, opened, path, {k: v for k, v in values.items() if "choice" not in k}, plot)
+
+
+def _build_dashboard(job: Job) -> None:
+    settings, is_vocoder = job.config.wandb, not job.config.model.unconditional
+    has_labels = job.config.dataset.labels != "none"
+    if job.config.generate.checkpoint is not None:
+        job.config.generate.use_sweep = False
+        opened = open_job(job)
+        settings, is_vocoder = _wandb_settings(job, opened), not opened.config.model.unconditional
+        has_labels = len(opened.checkpoint.labels) > 1
+    print(f"Dashboard: {save_dashboard(settings, is_vocoder, has_labels)}")
+
+
+def _embedding(config: Config) -> Embedding:
+    for built_in in SpectralStatistics(), LogMelStatistics():
+        if config.evaluate.embedding == built_in.name:
+            return built_in
+    return Pretrained(config.evaluate.embedding, choose_device(config.generate.device))
+
+
+def _real_audio(opened: Opened) -> tuple[RealAudio, RealAudio | None]:
+    """The reference, and the training audio if it can be had."""
+    config = opened.config
+    if config.evaluate.reference is None:
+        training, held_out = run_audio(opened.checkpoint)
+        if held_out is None:
+            raise InputError(
+                "This run held no audio out, so it has none to be measured against. Pass "
+                "evaluate.reference=FOLDER."
+            )
+        return held_out, training
+    labels = "auto" if opened.checkpoint.labels else "none"
+    reference, _ = folder_audio("evaluate.reference", config, labels)
+    if opened.checkpoint.labels and (odd := {*reference.labels} - {*opened.checkpoint.labels}):
+        print(f"The model does not know these labels of the reference: {abridge(sorted(odd))}")
+    try:
+        training, _ = run_audio(opened.checkpoint)
+    except InputError as reason:
+        print(f"The reference stands in for the training audio. {reason}")
+        return reference, None
+    if shared := len(reference.contents & training.contents):
+        raise InputError(
+            f"evaluate.reference={config.evaluate.reference} holds {shared} files that the model "
+            "was trained on, which would reward copying. Give other audio, or drop the key."
+        )
+    return reference, training
+
+
+def _save_aside(config: Config, record: dict[str, Any]) -> None:
+    if config.generate.output_dir is not None:
+        print(f"Result: {write_result(user_path(config.generate.output_dir), 'scores', record)}")
+
+
+def _wandb_settings(job: Job, opened: Opened) -> WandbConfig:
+    config = copy.deepcopy(opened.config)
+    for name, value in job.overrides.items():
+        if name.startswith("wandb."):
+            config.set(name, value)
+    return config.wandb
+
+
+def _announce(
+    job: Job, opened: Opened, path: Path, values: dict[str, float], plot: str | None = None
+) -> None:
+    """Bring the run's page and its W&B run up to date with the result in `path`."""
+    run, step, settings = opened.run, opened.checkpoint.step, _wandb_settings(job, opened)
+    assert run is not None
+    print(f"Result: {path}\nPage:   {write_page(run, History(run.path))}")
+    if run_id := settings.id or opened.checkpoint.training.get("wandb_id"):
+        if settings.mode == "online" and run.is_claimed():
+            print("A trainer is using the W&B run, so this is logged offline, for `wandb sync`.")
+            settings.mode = "offline"
+        tracker = WandbRun(settings, run.path, run_id)
+        tracker.log(step, values)
+        if plot:
+            tracker.log_media(step, lambda wandb: {"sweep/plot": wandb.Html(plot)})
+        tracker.close()

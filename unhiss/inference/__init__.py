@@ -1,0 +1,1 @@
+"""Requests, the pipeline that answers them, and writing its audio."""

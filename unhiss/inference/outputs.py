@@ -1,0 +1,165 @@
+"""Writing audio to disk without replacing anything."""
+
+import hashlib
+import io
+import itertools
+import math
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import SpooledTemporaryFile, TemporaryFile
+from typing import IO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unhiss.atomic import write_atomically
+from unhiss.audio.encoding import Encoding
+from unhiss.audio.spectrograms import spectrogram_sheet
+from unhiss.inference.plan import Plan
+from unhiss.inference.provenance import encoding_for
+from unhiss.inference.sampling import Sample, Streamed
+from unhiss.storage.names import path_part
+
+MOST_ON_SHEET, SECONDS_ON_SHEET = 40, 20
+_IN_MEMORY = 1 << 24  # Bytes. Longer audio waits on disk until its peak is known.
+
+
+@dataclass
+class Tally:
+    """What became of the sounds that were to be written."""
+
+    written: int = 0
+    renamed: int = 0
+    loud: int = 0
+    broken: int = 0
+    last: Path | None = None
+
+    def notes(self) -> list[str]:
+        notes = {
+            "were given higher numbers, to keep the files that were there": self.renamed,
+            "went past full scale, and were turned down rather than clipped": self.loud,
+            "were not finite and were left out; try less guidance or another checkpoint": (
+                self.broken
+            ),
+        }
+        total = self.written + self.broken
+        return [f"{count} of {total} sounds {note}." for note, count in notes.items() if count]
+
+
+@dataclass
+class Written:
+    folder: Path
+    tally: Tally = field(default_factory=Tally)
+    shown: list[Sample] = field(default_factory=list)  # The first few, as they were written.
+    sheet: Path | None = None
+
+    def summary(self) -> str:
+        places = [f"Audio:        {self.folder}", f"Spectrograms: {self.sheet}"]
+        return "\n".join(self.tally.notes() + (places if self.shown else []))
+
+
+def write_samples(
+    samples: Iterable[Sample | Streamed], plan: Plan, folder: Path, step: int
+) -> Written:
+    """Write `[<label>/]<step // 1000>k_<i>.wav` for each sample, and a sheet of spectrograms."""
+    written = Written(folder)
+    for sample in samples:
+        number, label = sample.number, None if plan.is_morph else sample.label
+        parent = folder if label is None else folder / path_part(label)
+        names = (parent / f"{step // 1000}k_{n}" for n in itertools.count(number, plan.count))
+        if isinstance(sample, Sample):
+            start, stretches = [sample.audio], iter([sample.audio])
+        else:
+            start = []
+            stretches = _noting_start(sample.stretches, start, SECONDS_ON_SHEET * plan.rate)
+        gain = write_audio(stretches, names, encoding_for(plan, number, step), written.tally)
+        if gain is not None and len(written.shown) < MOST_ON_SHEET:
+            written.shown.append(Sample(number, label, torch.cat(start, -1) * gain))
+    if written.shown:
+        written.sheet = _write_sheet(written.shown, folder, plan.rate)
+    return written
+
+
+def _noting_start(stretches: Iterator[Tensor], start: list[Tensor], left: int) -> Iterator[Tensor]:
+    for stretch in stretches:
+        start += [stretch[..., :left].clone()] if left > 0 else []
+        left -= stretch.shape[-1]
+        yield stretch
+
+
+def write_audio(
+    pieces: Iterable[Tensor],
+    stems: Iterator[Path],
+    encoding: Encoding,
+    tally: Tally,
+    level: float | None = None,
+) -> float | None:
+    """Join stretches [channels, samples] into one file, at an RMS of `level` if that is given.
+
+    Returns the gain that was applied, or None for audio that is not finite.
+    """
+    candidates = (stem.with_name(stem.name + encoding.suffix) for stem in stems)
+    first = next(candidates)
+    first.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        SpooledTemporaryFile(_IN_MEMORY, dir=str(first.parent)) as raw,
+        TemporaryFile(buffering=0, dir=first.parent) as encoded,
+    ):
+        peak, energy, count, channels = 0.0, 0.0, 0, 1
+        for piece in filter(Tensor.numel, pieces):
+            encoding.check(channels := len(piece))
+            raw.write(piece.T.numpy().tobytes())
+            peak = max(peak, float(piece.abs().max()))
+            energy, count = energy + float(piece.double().square().sum()), count + piece.numel()
+        if not math.isfinite(energy):
+            tally.broken += 1
+            return None
+        gain = level / math.sqrt(energy / count) if level is not None and energy else 1.0
+        if gain * peak > 1 and encoding.format != "float":
+            tally.loud, gain = tally.loud + 1, 1 / peak
+        raw.seek(0)
+        blocks = (
+            np.frombuffer(block, np.float32).reshape(-1, channels) * np.float32(gain)
+            for block in iter(lambda: raw.read(channels << 20), b"")
+        )
+        encoding.write(encoded, blocks, (count // channels, channels))
+        tally.last = keep(encoded, itertools.chain([first], candidates))
+    tally.written += 1
+    tally.renamed += tally.last != first
+    return gain
+
+
+def _write_sheet(samples: list[Sample], folder: Path, rate: int) -> Path:
+    labels = len({sample.label for sample in samples})
+    png = io.BytesIO()
+    sounds = [(sample.label or str(sample.number), sample.audio) for sample in samples]
+    # With a column for each label, its takes stand above one another.
+    spectrogram_sheet(sounds, rate, labels if 1 < labels <= 10 else 8).save(png, "PNG")
+    endings = (f"_{n}" if n > 1 else "" for n in itertools.count(1))
+    return keep(png, (folder / f"spectrograms{ending}.png" for ending in endings))
+
+
+def keep(contents: IO[bytes], candidates: Iterable[Path]) -> Path:
+    """Store `contents` under the first name that is free or holds the same bytes already."""
+    wanted = _digest(contents)
+    for path in candidates:
+        if not path.exists():
+            contents.seek(0)
+            with write_atomically(path) as file:
+                shutil.copyfileobj(contents, file)
+            break
+        with path.open("rb") as existing:
+            if _digest(existing) == wanted:
+                break
+    return path
+
+
+def _digest(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    digest = hashlib.sha256()
+    while block := file.read(_IN_MEMORY):
+        digest.update(block)
+    return digest.digest()

@@ -1,0 +1,53 @@
+"""The settings that reproduce a sound, as its file carries them."""
+
+import shlex
+from typing import Any
+
+from unhiss.audio.encoding import Encoding
+from unhiss.configs.identity import SAMPLING_KEYS
+from unhiss.inference.plan import Plan
+
+_ALWAYS = ("seed", "sampler", "autoguidance")
+_IF_SET = (
+    "sigma_rel ckpt_smooth ckpt_smooth_alpha strength inpaint seconds morph_seed morph_label "
+    "mel_style mel_name"
+).split()
+
+
+def encoding_for(plan: Plan, number: int, step: int, source: str | None = None) -> Encoding:
+    """Its comment is a command line for generate.py, of which this sound is the last or a morph."""
+    config, settings = plan.config, plan.config.generate
+    values: dict[str, Any] = {name: getattr(settings, name) for name in _ALWAYS}
+    values["n_samples"] = plan.count if plan.is_morph else number + 1
+    if plan.known_labels:
+        values |= {"guidance": settings.guidance, "guidance_max_sigma": settings.guidance_max_sigma}
+    optional = {name: getattr(settings, name) for name in _IF_SET} | {
+        "label": plan.label_of(number),
+        "loop": settings.loop or None,
+        "input": source,
+        "mel_path": settings.mel_path if settings.mel_name else None,
+        "precision": None if settings.precision == "auto" else settings.precision,
+        "mel_axes": None if settings.mel_axes == "auto" else settings.mel_axes,
+    }
+    values |= {name: value for name, value in optional.items() if value is not None}
+    kind = settings.format
+    if kind == "auto":
+        kind = plan.source.exact_format() if plan.source else "wav16"
+        if kind == "float" and not (plan.timeline and plan.timeline.keeps_input):
+            kind = "wav24"
+    values |= {"format": kind, "ckpt_iter": step, "use_sweep": False}
+    keys = {f"generate.{name}": value for name, value in values.items()}
+    if config.diffusion.beta and config.uses("diffusion.beta"):
+        keys["diffusion.beta"] = config.diffusion.beta
+    else:
+        keys["generate.steps"] = len(plan.sigmas) - 1
+    for name in filter(config.uses, sorted(SAMPLING_KEYS - {"diffusion.beta"})):
+        keys[name] = config.get(name)
+    command = shlex.join(f"{name}={_typed(value)}" for name, value in keys.items())
+    return Encoding(kind, plan.rate, command.encode(errors="backslashreplace").decode())
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "null" if value is None else str(value).lower().replace(" ", "")

@@ -1,0 +1,1 @@
+"""Tables, charts, the run's page and W&B."""

@@ -1,0 +1,93 @@
+"""The checkpoint file: one dictionary of tensors and plain values."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from unhiss.archive import DamagedArchive, PickledObjects, load_archive, save_archive
+from unhiss.configs.schema import Config
+from unhiss.errors import InputError
+from unhiss.storage.diffwave import convert_diffwave, is_diffwave
+from unhiss.storage.migrations import FORMAT_VERSION, dotted, migrate
+from unhiss.versions import check_version
+
+FORMAT = "unhiss-checkpoint"
+Weights = dict[str, Tensor]
+
+
+class DamagedCheckpoint(InputError):
+    """Unlike a foreign or a newer file, this one is of no use to any program."""
+
+
+@dataclass
+class Checkpoint:
+    step: int
+    config: Config  # With everything that was chosen from the data filled in.
+    model_state_dict: Weights
+    labels: list[str] = field(default_factory=list)
+    statistics: Weights = field(default_factory=dict)  # The representation's.
+    example_mel: Tensor | None = None  # What a vocoder renders when it is given no mel.
+    mel_range: list[float] = field(default_factory=list)  # Its training mels' mean and deviation.
+    ema_state_dict: dict[str, Any] = field(default_factory=dict)
+    optimizer_state_dict: dict[str, Any] = field(default_factory=dict)  # Adam's.
+    early_state_dict: Weights = field(default_factory=dict)  # A weaker self, for autoguidance.
+    training: dict[str, Any] = field(default_factory=dict)  # The rest that resuming needs.
+
+    def averaged_weights(self) -> Weights:
+        """The first tracked average, or the raw weights of a checkpoint that has none."""
+        for prefix in ("ema_model.", "ema_models.0.ema_model."):
+            if average := {
+                name.removeprefix(prefix): tensor
+                for name, tensor in self.ema_state_dict.items()
+                if name.startswith(prefix)
+            }:
+                return average
+        return self.model_state_dict
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    contents = vars(checkpoint) | {"config": checkpoint.config.to_dict()}
+    save_archive(path, {"format": FORMAT, "format_version": FORMAT_VERSION, **contents})
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Open one of ours, or one saved by the `diffwave` package. No code in the file runs."""
+    try:
+        contents = load_archive(path)
+    except PickledObjects:
+        raise InputError(
+            f"{path} holds pickled objects, which Unhiss never loads. Pass a run folder, or a "
+            "file from its checkpoint/ folder."
+        ) from None
+    except DamagedArchive:
+        raise DamagedCheckpoint(
+            f"{path} is damaged or is not a checkpoint. Copy it again, or choose another step."
+        ) from None
+    if is_diffwave(contents):
+        sections, weights, step = convert_diffwave(contents, path)
+        return Checkpoint(step, Config.from_dict(sections), weights)
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise InputError(
+            f"{path} was written by neither Unhiss nor the diffwave package. Pass a run folder, "
+            "or a file from its checkpoint/ folder."
+        )
+    version = check_version(contents.get("format_version"), FORMAT_VERSION, path)
+    try:
+        values = {part.name: contents[part.name] for part in dataclasses.fields(Checkpoint)}
+    except KeyError as part:
+        raise InputError(f"{path} has lost its {part}. Restore the original file.") from None
+    values["config"] = stored_config(dotted(values["config"]), version, path)
+    return Checkpoint(**values)
+
+
+def stored_config(settings: dict[str, Any], version: int, path: Path) -> Config:
+    config = Config()
+    try:
+        for name, value in migrate(settings, version, path).items():
+            config.set(name, value)
+    except InputError as error:
+        raise InputError(f"{path} needs a newer Unhiss, so upgrade it. {error}") from None
+    return config

@@ -1,0 +1,33 @@
+"""Bringing what earlier releases stored up to the present format, in memory.
+
+Checkpoints, exports and a run's `config.yaml` share one version, as each holds settings. To change
+what they hold, add a step here, and record the new files in `tests/storage/test_format.py`.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from unhiss.versions import check_version
+
+Settings = dict[str, Any]  # By dotted key.
+
+
+def _to_version_2(settings: Settings) -> Settings:
+    """Version 1 had one default model, so a command that names none must find its runs."""
+    return settings | {"model.auto": True, "augment.transpose": 0}
+
+
+_STEPS: dict[int, Callable[[Settings], Settings]] = {1: _to_version_2}  # By the version they read.
+FORMAT_VERSION = max(_STEPS) + 1
+
+
+def migrate(settings: Settings, version: object, path: Path) -> Settings:
+    """The `settings` of the file `path`, as this release would have stored them."""
+    for step in range(check_version(version, FORMAT_VERSION, path), FORMAT_VERSION):
+        settings = _STEPS[step](settings)
+    return settings
+
+
+def dotted(sections: Mapping[str, Mapping[str, Any]]) -> Settings:
+    return {f"{name}.{key}": x for name, values in sections.items() for key, x in values.items()}

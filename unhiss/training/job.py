@@ -1,0 +1,139 @@
+"""One job of `train.py`: find the data and the run, then train it."""
+
+import shlex
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import yaml
+
+from unhiss.assembly.build import AudioFormat, build_process, clip_length, describe
+from unhiss.assembly.recordings import Recordings
+from unhiss.atomic import write_atomically
+from unhiss.conditioning.mel_reader import named_mel
+from unhiss.configs.command_line import Job
+from unhiss.configs.schema import KEYS, Config
+from unhiss.editing.following import MelInput
+from unhiss.inference.plan import Plan
+from unhiss.reporting.gallery import Gallery
+from unhiss.runtime.devices import choose_precision, explain_out_of_memory
+from unhiss.storage.checkpoint import Checkpoint
+from unhiss.storage.history import History
+from unhiss.storage.migrations import FORMAT_VERSION
+from unhiss.storage.names import run_folder
+from unhiss.storage.run_folder import RunFolder
+from unhiss.storage.starting_point import adopt_starting_point
+from unhiss.training.distributed import World
+from unhiss.training.loop import Loop
+from unhiss.training.model_choice import choose_model
+from unhiss.training.resuming import check_new_run, checkpoint_to_resume
+from unhiss.training.review import is_review_missing
+from unhiss.training.trainer import Trainer
+
+_LESS_MEMORY = (
+    "Halve train.batch_size_per_gpu and double train.accumulate. If the batch is already 1, lower "
+    "dataset.segment_length or choose a smaller model."
+)
+
+
+def run_job(job: Job, world: World) -> None:
+    with ExitStack() as lock, explain_out_of_memory("Training", _LESS_MEMORY):
+        with world.writer_first():
+            trainer = prepare_trainer(job, world, lock)
+            previews = _plan_previews(trainer)
+            history = History(trainer.run.path)
+        world.wait()  # Every rank has read the run folder before it changes.
+        if trainer.used >= 1 and not is_review_missing(trainer, history):
+            world.say(
+                f"This run has spent its budget: {trainer.step} steps in {trainer.seconds / 60:.1f}"
+                " min. Raise train.n_iters or train.max_minutes to train on."
+            )
+        else:
+            _train(trainer, previews, history)
+    if verdict := history.verdict(trainer.step):
+        world.say(verdict)
+    command = "python generate.py" if Path(sys.argv[0]).suffix == ".py" else "unhiss-generate"
+    world.say(f"Generate with: {command} generate.checkpoint={shlex.quote(str(trainer.run.path))}")
+
+
+def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
+    """A trainer at the step to go on from. Its run folder is held until `lock` closes."""
+    source = adopt_starting_point(job)
+    config = job.config
+    build_process(config)  # Refuses a bad schedule before any audio is read.
+    recordings = Recordings(config, world.say)
+    if config.model.auto and source is None:
+        config = job.config = choose_model(job, recordings, world)
+    run = RunFolder(run_folder(config, bool(recordings.labels), job.swept))
+    if world.is_writer and not run.steps():
+        check_new_run(run, job, recordings, world.say)
+    if world.is_writer:
+        lock.enter_context(run.claim())
+    resumed, damaged = checkpoint_to_resume(run, config, recordings, world.say)
+    for file in damaged if world.is_writer else ():
+        world.say(f"{file} is damaged. Moved it to {run.set_aside_damaged(file)}")
+    precision = _precision(config, resumed, world)
+    trainer = Trainer(config, recordings.labels, recordings.open(config), run, world, precision)
+    if resumed:
+        trainer.resume(resumed)
+    else:
+        trainer.start(source)
+    trainer.wandb_id = config.wandb.id or trainer.wandb_id
+
+    processes = f", {world.size} processes" if world.size > 1 else ""
+    world.say(describe(config, trainer.diffusion.backbone))
+    if config.has_bands and not resumed and (push := config.generate.autoguidance) > 1:
+        world.say(f"Sampling: autoguidance {push:g}, which sharpens notes and other detail")
+    world.say(f"Device: {world.device.type}, {trainer.precision}{processes}")
+    limits = {"steps": config.train.n_iters, "min": config.train.max_minutes}
+    budget = [f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit]
+    world.say(f"Budget: {' or '.join(budget)}" + (", whichever ends first" if budget[1:] else ""))
+    if unused := _unused_settings(job):
+        world.say(f"Not used by this model and process: {', '.join(unused)}")
+    world.say(f"Run: {run.path}" + (f", resuming from step {trainer.step}" if resumed else ""))
+    return trainer
+
+
+def _precision(config: Config, resumed: Checkpoint | None, world: World) -> str:
+    """`auto` stays with what the run used before on this kind of device."""
+    usual = choose_precision(config.train.precision, world.device)
+    if resumed is None or config.train.precision != "auto":
+        return usual
+    kept: str = resumed.training["precision"].get(world.device.type, usual)
+    if kept != usual:
+        world.say(f"This run keeps to {kept}, though train.precision={usual} suits this machine.")
+    return kept
+
+
+def _unused_settings(job: Job) -> list[str]:
+    """What experiment files set in vain. It is no error, as it may be inherited."""
+    config, defaults = job.config, Config()
+    changed = [name for name in KEYS if config.get(name) != defaults.get(name)]
+    of_bands = {"augment.transpose", "train.example_seconds"} if not config.has_bands else set()
+    return [
+        name for name in changed if not config.uses(name) or (name in of_bands and config.get(name))
+    ]
+
+
+def _plan_previews(trainer: Trainer) -> Plan:
+    mel = named_mel(trainer.config, trainer.mel_range)
+    if mel is None and trainer.example_mel is not None:
+        mel = MelInput.whole(trainer.example_mel, AudioFormat.of(trainer.config.dataset))
+    plan = Plan(trainer.config, trainer.labels, trainer.diffusion.process, mel)
+    return plan.lasting(2 * clip_length(trainer.config)) if trainer.config.has_bands else plan
+
+
+def _train(trainer: Trainer, previews: Plan, history: History) -> None:
+    run, world = trainer.run, trainer.world
+    if world.is_writer and trainer.used < 1:
+        if aside := run.set_aside_after(trainer.step):
+            world.say(f"Moved the checkpoints after step {trainer.step} to {aside}")
+        history.rewind(trainer.step, aside)
+        Gallery(run.path).rewind(trainer.step)
+        record = {"format_version": FORMAT_VERSION, **trainer.config.to_dict()}
+        with write_atomically(run.config_file) as file:
+            file.write(yaml.safe_dump(record, sort_keys=False, allow_unicode=True).encode())
+    if stopped_by := Loop(trainer, previews, history).run():
+        without = "" if trainer.config.train.ckpt_iter == "max" else ", without train.ckpt_iter,"
+        world.say(f"Stopped, with step {trainer.step} saved. The same command{without} resumes.")
+        raise SystemExit(128 + stopped_by)

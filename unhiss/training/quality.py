@@ -1,0 +1,120 @@
+"""A cheap score and a verdict for each preview, and real clips to set beside it."""
+
+import dataclasses
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from unhiss.editing.following import MelInput
+from unhiss.evaluation.centring import Centred
+from unhiss.evaluation.clips import Clips
+from unhiss.evaluation.copies import OF_PASSAGES
+from unhiss.evaluation.distances import kernel_distance, median_bandwidth
+from unhiss.evaluation.embedding import SpectralStatistics
+from unhiss.evaluation.fidelity import stft_distance
+from unhiss.evaluation.real_audio import RealAudio
+from unhiss.evaluation.verdict import Verdict, flaw
+from unhiss.inference.plan import Plan
+from unhiss.inference.sampling import Sample, sample
+from unhiss.reporting.gallery import MOST_SOUNDS
+from unhiss.reporting.keys import PREVIEW_KAD, PREVIEW_STFT_DISTANCE
+from unhiss.training.trainer import Trainer
+
+_MOST_CLIPS, _FEWEST_HELD_OUT = 256, 10
+_RECORDINGS = 8
+# Looking for copies reads all of the data. It waits until that could have been learnt by heart,
+# and then takes about a hundredth of the time.
+_EPOCHS_TO_MEMORISE, _TRAINING_PER_SEARCHED_SECOND = 10, 0.3
+
+
+class Findings(NamedTuple):
+    scores: dict[str, float]
+    flaw: Verdict | None = None
+
+
+class Quality:
+    def __init__(self, trainer: Trainer, previews: Plan) -> None:
+        self._trainer, self._previews = trainer, previews
+        self._is_vocoder = not trainer.config.model.unconditional
+        held_out, fewest = trainer.data.validation, 1 if self._is_vocoder else _FEWEST_HELD_OUT
+        self._training = RealAudio(trainer.data.training.plain(), trainer.labels, "training")
+        self.reference = self._training
+        self._embed = Centred(SpectralStatistics(), self._training.rate, self._training)
+        self.needs_bands = self._training.copy_test is OF_PASSAGES and not trainer.config.has_bands
+        self._copied, self._searched_at = 0.0, 0.0
+        if held_out and held_out.epoch_size >= fewest:
+            self.reference = RealAudio(held_out, trainer.labels, "held-out")
+
+    def measure(self, previews: Sequence[Sample]) -> Findings:
+        if self._is_vocoder:
+            return Findings({PREVIEW_STFT_DISTANCE: self._stft_distance()})
+        if not previews:
+            return Findings({})
+        training, size = self._training, self._training.segments.length
+        cut = (
+            x._replace(audio=part)
+            for x in previews
+            for part in x.audio.unfold(1, size, size).unbind(1)
+        )
+        clips = Clips.of(cut, training.rate, SpectralStatistics(), training.copy_test)
+        scores = {}
+        if min(len(clips), len(self._real)) >= 2:
+            ours, bandwidth = self._embed.centre(clips).embeddings, median_bandwidth(self._real)
+            scores[PREVIEW_KAD] = kernel_distance(self._real, ours, bandwidth).value
+        real = torch.cat([self._embed.known(label) for label in dict.fromkeys(clips.labels)])
+        return Findings(
+            scores, flaw(clips.embeddings, real, self._noise, self._copied_share(clips))
+        )
+
+    def _copied_share(self, clips: Clips) -> float:
+        """Of these clips, or of the last that were looked for."""
+        trainer, training = self._trainer, self._training
+        segments = training.segments
+        pause = (
+            _TRAINING_PER_SEARCHED_SECOND * segments.epoch_size * segments.length / training.rate
+        )
+        is_due = trainer.used >= 1 or trainer.seconds >= self._searched_at + pause
+        if is_due and trainer.examples >= _EPOCHS_TO_MEMORISE * segments.epoch_size:
+            is_copy = training.likeness(clips.templates) >= training.copy_test.least
+            self._copied, self._searched_at = float(is_copy.float().mean()), trainer.seconds
+        return self._copied
+
+    @cached_property
+    def _noise(self) -> Tensor:
+        noise = self._training.noise([None] * 4)
+        return Clips.of(noise, self._training.rate, SpectralStatistics()).embeddings
+
+    @cached_property
+    def real_sounds(self) -> list[Sample]:
+        """One for each preview that the page shows, with its label or its mel."""
+        plan = self._previews
+        if self._is_vocoder:
+            ((audio, _),) = self._trainer.with_mels(self.reference.segments, 1)
+            return [] if plan.config.generate.mel_name else [Sample(0, None, audio[0].cpu())]
+        wanted = Counter(map(plan.label_of, range(min(plan.count, MOST_SOUNDS))))
+        sounds: list[Sample] = []
+        for label, count in wanted.items():
+            sounds += self._training.with_label(label).lasting(plan.length).clips(count)
+        return sounds
+
+    @cached_property
+    def _real(self) -> Tensor:
+        return self._embed(self.reference.clips(_MOST_CLIPS)).embeddings
+
+    def _stft_distance(self) -> float:
+        trainer, scores = self._trainer, []
+        # The networks that work on samples are too slow for more than one.
+        count = _RECORDINGS if trainer.config.model.backbone == "frame" else 1
+        ((clips, mels),) = trainer.with_mels(self.reference.segments, count)
+        assert mels is not None
+        for clip, mel in zip(clips.cpu(), mels.cpu(), strict=True):
+            plan = dataclasses.replace(self._previews, mel=MelInput(mel, clip.shape[1]))
+            plan.count = 1
+            (output,) = sample(trainer.averaged, trainer.early_weights, plan)
+            scores.append(stft_distance(clip.mean(0), output.audio.mean(0), self.reference.rate))
+        return statistics.fmean(scores)
