@@ -12,11 +12,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Transformer
 from hydra.errors import HydraException
 
-from unhiss.configs.compose import GROUPS, compose_config
+from unhiss.configs.compose import GROUPS, compose_config, compose_files
 from unhiss.configs.reference import help_text
 from unhiss.configs.schema import KEYS, Config
 from unhiss.errors import InputError, suggest
 from unhiss.keys import Key, find_key
+from unhiss.plugins import load_plugins
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Job:
     overrides: dict[str, Any]  # What the user typed, parsed.
     swept: dict[str, Any]  # The part of `overrides` that differs between a multirun's jobs.
     config_dirs: Sequence[Path] = ()
+    plugins: tuple[str, ...] = ()
+    from_files: frozenset[str] = frozenset()  # The keys that the user's own YAML files set.
 
     def with_model(self, model: str) -> Config:
         """The config if `model=auto` stands for this one. The user's own keys still win."""
@@ -74,14 +77,32 @@ def parse_jobs(description: str, argv: Sequence[str] | None) -> list[Job]:
             "spans with commas, as in generate.inpaint=0.5-0.6,2-2.25."
         )
 
-    choices = dict(_parse_override(text, arguments.multirun) for text in arguments.overrides)
+    texts = dict(text.lstrip("+").partition("=")[::2] for text in arguments.overrides)
+    groups = {
+        name: _split_text(texts[name], arguments.multirun) for name in GROUPS if name in texts
+    }
+    for options in itertools.product(*groups.values()):
+        load_plugins(_plugins(texts, dict(zip(groups, options, strict=True)), arguments.config_dir))
+
+    typed = (text for text in arguments.overrides if not text.lstrip("+").startswith("plugins="))
+    choices = dict(_parse_override(text, arguments.multirun) for text in typed)
     jobs = []
     for values in itertools.product(*choices.values()):
         overrides = dict(zip(choices, values, strict=True))
         swept = {name: value for name, value in overrides.items() if len(choices[name]) > 1}
         config = compose_config(overrides, arguments.config_dir)
-        jobs.append(Job(config, overrides, swept, arguments.config_dir))
+        plugins = _plugins(texts, overrides, arguments.config_dir)
+        from_files = compose_files(overrides, arguments.config_dir)[1]
+        jobs.append(Job(config, overrides, swept, arguments.config_dir, plugins, from_files))
     return jobs
+
+
+def _plugins(texts: dict[str, str], groups: dict[str, Any], dirs: list[Path]) -> tuple[str, ...]:
+    if (text := texts.get("plugins")) is None:
+        files = compose_files(groups, dirs)[0].plugins
+    else:
+        files = _hydra_values("plugins", text, False)[0] if text.startswith("[") else text
+    return (files,) if isinstance(files, str) else tuple(files or ())
 
 
 def _parse_override(argument: str, multirun: bool) -> tuple[str, list[Any]]:

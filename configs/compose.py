@@ -1,18 +1,19 @@
 """Composing Hydra's groups and a user's overrides into a checked `Config`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra import compose, initialize_config_module
-from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from unhiss.configs.files import Files, Loader
 from unhiss.configs.schema import KEYS, Config
 from unhiss.errors import InputError, suggest
 
@@ -28,36 +29,53 @@ def group_options(group: str, config_dirs: Sequence[Path] = ()) -> list[str]:
 
 def compose_config(overrides: Mapping[str, Any], config_dirs: Sequence[Path] = ()) -> Config:
     """`overrides` maps group names to their options, and dotted keys to their values."""
-    groups = {name: option for name, option in overrides.items() if name in GROUPS}
+    composed, _ = compose_files(overrides, config_dirs)
+    composed.pop("plugins")
     values = {name: value for name, value in overrides.items() if name not in GROUPS}
-    for group, option in groups.items():
-        _check_option(group, option, config_dirs)
     if any(values.get(name) for name in _BUDGETS):
         # A budget that the user asks for is not cut short by the experiment's other one.
         values = dict.fromkeys(_BUDGETS) | values
-
-    ConfigStore.instance().store("unhiss_defaults", Config().to_dict(), package="_global_")
-    folders = ",".join(_quote(f"file://{folder.resolve()}") for folder in config_dirs)
-    arguments = [f"{group}={_quote(option)}" for group, option in groups.items()]
-    try:
-        with initialize_config_module("unhiss.configs", version_base="1.3"):
-            composed = compose("config", [*arguments, f"hydra.searchpath=[{folders}]"])
+    with _explained():
         for name, value in values.items():
-            OmegaConf.update(composed, name, _escape(value), merge=False)
-        sections = OmegaConf.to_container(composed, resolve=True)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-        cause = str(error).split("Config search path")[0].strip()
-        raise InputError(f"The config files do not compose. Correct this:\n{cause}") from None
-    if not isinstance(sections, dict) or "experiment" in sections:
+            OmegaConf.update(composed, name, _escape(value), merge=False, force_add=True)
+        sections = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
+    if "experiment" in sections:
         raise InputError("An experiment file needs `# @package _global_` as its first line.")
 
-    config = Config.from_dict(cast(dict[str, Any], sections))
+    config = Config.from_dict(sections)
     dataset = config.dataset
     is_inherited = "dataset.sampling_rate" in values and "dataset.mel_fmax" not in values
     if is_inherited and (dataset.mel_fmax or 0) > (dataset.sampling_rate or 0) / 2:
-        dataset.mel_fmax = None  # An upper edge that was meant for another rate.
+        sections["dataset"]["mel_fmax"] = None  # An upper edge that was meant for another rate.
+        config = Config.from_dict(sections)
     config.check_together()
     return config
+
+
+def compose_files(
+    overrides: Mapping[str, Any], config_dirs: Sequence[Path]
+) -> tuple[DictConfig, frozenset[str]]:
+    """What the YAML files say, and the keys that the user's own set."""
+    groups = {name: option for name, option in overrides.items() if name in GROUPS}
+    for group, option in groups.items():
+        _check_option(group, option, config_dirs)
+    arguments = [f"{group}={_quote(option)}" for group, option in groups.items()]
+    with _explained():
+        loader = Loader(Files(tuple(config_dirs)))
+        composed = loader.load_configuration("config", arguments, RunMode.RUN)
+    OmegaConf.set_struct(composed, False)
+    del composed["hydra"]
+    composed.setdefault("plugins", [])
+    return composed, frozenset(loader.from_files)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+        cause = str(error).split("Config search path")[0].strip()
+        raise InputError(f"The config files do not compose. Correct this:\n{cause}") from None
 
 
 def check_used(config: Config, names: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """`python train.py`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from unhiss.configs.command_line import Job, parse_jobs
 from unhiss.configs.compose import check_source, check_used
@@ -10,18 +11,27 @@ from unhiss.errors import InputError, exit_on_user_error
 
 def main(argv: Sequence[str] | None = None) -> None:
     with exit_on_user_error():
-        jobs = parse_jobs("Train an audio diffusion model, or resume its training.", argv)
-        for job in jobs:
-            _check(job)
-        # These import torch, which a typo should not wait for.
-        from unhiss.training.distributed import join_world, relaunch_on_every_gpu
-        from unhiss.training.job import run_job
+        _run(argv)
 
-        if argv is None:  # This process is the command, and not a program that calls it.
-            relaunch_on_every_gpu(jobs[0].config.train.device)
-        with join_world(jobs[0].config.train.device) as world:
-            for job in jobs:
-                run_job(job, world)
+
+def run_training(argv: Sequence[str]) -> list[Any]:
+    """What each job returns. Bad input raises `InputError`."""
+    return _run(list(argv))
+
+
+def _run(argv: Sequence[str] | None) -> list[Any]:
+    jobs = parse_jobs("Train an audio diffusion model, or resume its training.", argv)
+    for job in jobs:
+        _check(job)
+    # These import torch, which a typo should not wait for.
+    from unhiss.training.distributed import join_world, relaunch_on_every_gpu
+    from unhiss.training.job import run_job
+
+    if argv is None:  # This process is the command, and not a program that calls it.
+        relaunch_on_every_gpu(jobs[0].config.train.device)
+    train: Callable[..., Any] = run_job
+    with join_world(jobs[0].config.train.device) as world:
+        return [train(job, world) for job in jobs]
 
 
 def _check(job: Job) -> None:
