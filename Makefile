@@ -2,6 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# .venv is made anew if its Python does not run, is too old, or is not the one that was asked for.
+IDENTIFY := -c 'import sys; assert sys.version_info >= (3, 11); print(sys.base_prefix, sys.version)'
+FOUND := $(shell $(BIN)/python $(IDENTIFY) 2> /dev/null)
+WANTED := $(if $(filter file,$(origin PYTHON)),$(FOUND),$(shell $(PYTHON) $(IDENTIFY) 2> /dev/null))
+ifneq ($(or $(FOUND),none),$(WANTED))
+.PHONY: .venv/pyvenv.cfg
+endif
+
 .PHONY: demo test lint types docs bench
 
 demo: .venv/installed
@@ -25,14 +33,20 @@ bench: .venv/installed-bench
 docs: .venv/installed
 	$(BIN)/python -m unhiss.configs.reference > docs/config.md
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg:
+	@$(PYTHON) $(IDENTIFY) > /dev/null 2>&1 || { \
+		echo "Unhiss needs Python 3.11 or later, and $(PYTHON) is not one. Add PYTHON=python3.12" \
+			"or the like." >&2; exit 1; }
+	@$(PYTHON) -c 'import platform as p; exit((p.system(), p.machine()) == ("Darwin", "x86_64"))' || { \
+		echo "Unhiss cannot be installed on an Intel Mac: PyTorch's builds for those ended at 2.2." \
+			"On Apple silicon, pass an arm64 Python as PYTHON=..." >&2; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 
-.venv/installed: pyproject.toml | $(BIN)/python
+.venv/installed: pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/python
+.venv/installed-dev: pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --editable ".[dev]"
 	touch $@ .venv/installed
 

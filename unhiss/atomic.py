@@ -3,10 +3,13 @@
 import os
 import secrets
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_PAUSES = 0.02, 0.1, 0.4, 1.5  # Seconds.
 
 
 @contextmanager
@@ -19,11 +22,29 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _when_released(lambda: partial.replace(path))
         _flush_folder(path.parent)
     finally:
         with suppress(OSError):  # The error that led here is the one to report.
             partial.unlink()
+
+
+@contextmanager
+def unless_held(path: Path) -> Iterator[None]:
+    """Around a change to `path` that training can do without, such as a page or a clean-up."""
+    try:
+        yield
+    except PermissionError:
+        warnings.warn(
+            f"{path} stays as it was: it is read-only, or another program has it open.",
+            stacklevel=3,
+        )
+
+
+def remove_file(path: Path) -> None:
+    """Delete what is no longer needed. If it is held open, warn and leave it."""
+    with unless_held(path):
+        _when_released(lambda: path.unlink(missing_ok=True))
 
 
 def remove_partial_files(folder: Path, idle_seconds: float = 3600) -> None:
@@ -32,6 +53,16 @@ def remove_partial_files(folder: Path, idle_seconds: float = 3600) -> None:
         with suppress(OSError):
             if time.time() - partial.stat().st_mtime >= idle_seconds:
                 partial.unlink()
+
+
+def _when_released(change: Callable[[], object]) -> None:
+    """Windows neither renames nor deletes an open file, and its scanners open every new one."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(pause)
+    change()
 
 
 def _flush_folder(folder: Path) -> None:

@@ -1,7 +1,6 @@
 import gzip
 import json
 import os
-import pty
 import subprocess
 import sys
 import threading
@@ -12,8 +11,10 @@ import pytest
 import soundfile
 import wandb
 
+from unhiss.configs.schema import WandbConfig
 from unhiss.evaluation.command import main as evaluate
 from unhiss.reporting.dashboard import workspace
+from unhiss.reporting.wandb_run import WandbRun
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +106,9 @@ class FakeServer(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         request = json.loads(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body)
         rows, runs = self.server.rows, self.server.runs
-        for line in request.get("files", {}).get("wandb-history.jsonl", {}).get("content", []):
+        chunk = request.get("files", {}).get("wandb-history.jsonl", {})
+        for number, line in enumerate(chunk.get("content", []), chunk.get("offset", 0)):
+            self.server.lines[number] = line  # A line that is sent again replaces the first.
             rows.append((self.path.split("/")[-2], json.loads(line)))
         project = {"name": "unhiss", "entity": {"name": "team"}}
         data = {"viewer": {"id": "1", "entity": "team", "flags": "{}", "teams": {"edges": []}}}
@@ -145,6 +148,7 @@ class FakeServer(BaseHTTPRequestHandler):
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), FakeServer) as server:
         server.rows, server.views, server.runs, server.refuses = [], [], set(), False
+        server.lines = {}
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
         yield server
@@ -167,6 +171,19 @@ def test_online_a_resume_continues_the_run_even_from_an_earlier_step(project, se
     assert [row["_step"] for _, row in server.rows] == list(range(8))
 
 
+def test_syncing_the_parts_of_an_offline_run_keeps_them_all(tmp_path, server, monkeypatch):
+    for steps in (1, 2), (3, 4):
+        part = WandbRun(WandbConfig(mode="offline"), tmp_path, "abc")
+        for step in steps:
+            part.log(step, {"train/loss": 1 / step})
+        part.close()
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    command = [sys.executable, "-m", "wandb", "sync", *offline_runs(tmp_path)]
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, timeout=90)
+    assert [(row["_step"], row["step"]) for _, row in server.rows] == [(n, n + 1) for n in range(4)]
+    assert len(server.lines) == 4
+
+
 def test_the_dashboard_is_saved_to_the_project(server, monkeypatch, refusal, capsys):
     assert "wandb login" in refusal(evaluate, ["evaluate.task=dashboard"])
     wandb.teardown()
@@ -186,7 +203,7 @@ def test_a_server_that_refuses_the_run_leaves_an_offline_one(project, server, mo
 
 
 def test_online_without_a_key_never_prompts_and_logs_offline(project, server):
-    terminal, keyboard = pty.openpty()
+    terminal, keyboard = pytest.importorskip("pty").openpty()
     process = project.start("wandb.mode=online", "train.n_iters=1", stdin=keyboard, stderr=keyboard)
     try:
         output = process.communicate(timeout=90)[0]

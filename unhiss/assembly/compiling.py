@@ -1,7 +1,8 @@
 """`torch.compile`, for jobs that are long enough to repay it."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import nn
@@ -36,13 +37,25 @@ def compile_if(setting: bool | str, is_long: bool, network: nn.Module) -> bool:
         setting = is_long and device.type != "mps" and not has_own_kernels
     if not setting or not _can_compile(device):
         return False
-    torch._dynamo.config.cache_size_limit = 64  # Each dilation and each width is a variant.
     for module in network.modules():
         if isinstance(module, S4D):  # The compiler does nothing for FFTs or complex numbers.
             module.forward = torch.compiler.disable(module.forward)  # type: ignore[method-assign]
     for block in blocks_of(network):
-        block.forward = torch.compile(block.forward)
+        block.forward = _compiled(block.forward)
     return True
+
+
+def _compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
+    compiled = torch.compile(forward)
+
+    @functools.wraps(compiled)
+    def run(*arguments: Any, **options: Any) -> Any:
+        # Each dilation and each width is a variant. The limit belongs to the calling thread,
+        # which may be a server's, or autograd's when it recomputes a block.
+        torch._dynamo.config.cache_size_limit = 64
+        return compiled(*arguments, **options)
+
+    return run
 
 
 @functools.cache

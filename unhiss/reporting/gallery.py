@@ -9,7 +9,7 @@ from pathlib import Path
 import soundfile
 import soxr
 
-from unhiss.atomic import write_atomically
+from unhiss.atomic import unless_held, write_atomically
 from unhiss.audio.spectrograms import spectrogram
 from unhiss.ema.snapshot_folder import least_missed
 from unhiss.errors import InputError
@@ -61,7 +61,7 @@ class Gallery:
 
     def _save(self) -> None:
         record = {"format_version": FORMAT_VERSION, "real": self.real, "steps": self.steps}
-        with write_atomically(self._file) as file:
+        with unless_held(self._file), write_atomically(self._file) as file:
             file.write(json.dumps(record).encode())
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from html import escape
 from pathlib import Path
 
-from unhiss.atomic import write_atomically
+from unhiss.atomic import unless_held, write_atomically
 from unhiss.errors import InputError
 from unhiss.reporting.charts import curves, sweep_charts
 from unhiss.reporting.gallery import Card, Gallery
@@ -52,7 +52,7 @@ def write_page(run: RunFolder, history: History) -> Path:
         f"{_verdict(history)}{_curves(history)}{_result(run, 'scores')}"
         f"{_sounds(Gallery(run.path), best)}{_result(run, 'sweep')}</html>\n"
     )
-    with write_atomically(path := run.path / "index.html") as file:
+    with unless_held(path := run.path / "index.html"), write_atomically(path) as file:
         file.write(html.encode(errors="replace"))
     return path
 

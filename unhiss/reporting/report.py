@@ -3,9 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any
-
-from unhiss.evaluation.distances import Estimate
+from typing import Any, Protocol
 
 # A figure's title, with the direction that is better, and the format of its values.
 _FIGURES = {
@@ -21,6 +19,13 @@ _FIGURES = {
 }
 
 
+class Measured(Protocol):
+    @property
+    def value(self) -> float: ...
+    @property
+    def error(self) -> float | None: ...
+
+
 @dataclass
 class Report:
     about: str
@@ -34,7 +39,7 @@ class Report:
     def from_record(cls, record: dict[str, Any]) -> "Report":
         return cls(**{x.name: record[x.name] for x in dataclasses.fields(cls) if x.name in record})
 
-    def add(self, figure: str, column: str, estimate: Estimate | None) -> None:
+    def add(self, figure: str, column: str, estimate: Measured | None) -> None:
         cell = None
         if estimate is not None and math.isfinite(estimate.value):
             cell = {"value": estimate.value, "error": estimate.error}

@@ -1,6 +1,6 @@
 """A W&B run whose failures are reported, and stop nothing."""
 
-import os
+import io
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from unhiss.configs.schema import WandbConfig
+from unhiss.log import log
 
-_SECONDS_TO_FINISH = 20  # torchrun kills its workers 30 s after a signal.
+_SECONDS_TO_FINISH = 20  # Slurm and torchrun allow 30 s after a signal, unless told otherwise.
 
 
 class WandbRun:
@@ -49,7 +50,7 @@ class WandbRun:
                     entity=settings.entity,
                     job_type=settings.job_type,
                     id=run_id,
-                    resume="allow" if mode == "online" else None,
+                    resume="allow",  # Offline too, or each part that is synced overwrites the last.
                     name=folder.resolve().name,
                     dir=folder,
                     config=config,
@@ -59,7 +60,7 @@ class WandbRun:
                 self._run.define_metric("*", step_metric="step")
                 return
             if mode == "online":
-                print("Logging offline instead. Run `wandb login`, and `wandb sync` later.")
+                log.info("Logging offline instead. Run `wandb login`, and `wandb sync` later.")
                 with self._survive():
                     wandb.teardown()  # Or the failed attempt keeps the id to itself.
 
@@ -69,16 +70,15 @@ class WandbRun:
             yield
         except Exception as error:
             if (failure := str(error) or type(error).__name__) not in self._failures:
-                print(f"W&B failed, and the work goes on: {failure}")
+                log.warning(f"W&B failed, and the work goes on: {failure}")
             self._failures.add(failure)
 
 
 @contextmanager
 def no_prompts() -> Iterator[None]:
-    """W&B asks for a key only when it can read from a terminal."""
-    terminal = sys.stdin
-    with Path(os.devnull).open() as sys.stdin:
-        try:
-            yield
-        finally:
-            sys.stdin = terminal
+    """W&B asks for a key only when it can read from a terminal. On Windows, NUL is one."""
+    terminal, sys.stdin = sys.stdin, io.StringIO()
+    try:
+        yield
+    finally:
+        sys.stdin = terminal

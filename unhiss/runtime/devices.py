@@ -1,29 +1,57 @@
 """Choosing a device, the precision that suits it, and noticing that it is full."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from unhiss.errors import InputError
+from unhiss.errors import InputError, warn_of_this_machine
 from unhiss.runtime.allocator import keep_freed_memory
 from unhiss.runtime.threads import secure_threads
 
 _HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def choose_device(name: str | torch.device = "auto") -> torch.device:
+def choose_device(name: str | torch.device | None = "auto") -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    if name == "auto":
+    if name is None or name == "auto":
+        if available["cuda"] and (problem := _lack_of_kernels(0)):
+            warn_of_this_machine(f"{problem} Until then, the CPU is used.")
+            return torch.device("cpu")
         name = next((kind for kind, is_there in available.items() if is_there), "cpu")
     try:
         device = torch.device(name)
-    except RuntimeError:
+    except (RuntimeError, TypeError):
         raise InputError(f"{name!r} is not a device. Choose from: auto, cuda, mps, cpu.") from None
     if not available.get(device.type, True):
         raise InputError(f"PyTorch finds no {device.type} device here. Set the device to auto.")
+    if device.type == "cuda" and device.index and device.index >= torch.cuda.device_count():
+        raise InputError(f"There is no {device} here. Set the device to cuda, or a lower number.")
+    if device.type == "cuda" and (problem := _lack_of_kernels(device.index or 0)):
+        raise InputError(problem)
     return device
+
+
+def _lack_of_kernels(gpu: int) -> str | None:
+    """`is_available` is true even of a GPU on which the first operation would crash."""
+    try:
+        major, minor = torch.cuda.get_device_capability(gpu)
+    except (RuntimeError, AssertionError):  # A driver's own error comes again at its first use.
+        return None
+    built = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))  # None on AMD.
+    # Machine code runs on later GPUs of its own generation, and PTX on every later one.
+    if not built or any(
+        int(code) <= 10 * major + minor and (kind == "compute" or int(code) // 10 == major)
+        for kind, code in built
+    ):
+        return None
+    return (
+        f"GPU {gpu} has compute capability {major}.{minor}, for which torch {torch.__version__} "
+        "has no kernels. Install a build for it from pytorch.org, with its torchaudio, or pick "
+        "other GPUs with CUDA_VISIBLE_DEVICES."
+    )
 
 
 def choose_precision(name: str, device: torch.device, without_bf16: str = "fp16") -> str:

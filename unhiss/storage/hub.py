@@ -2,11 +2,14 @@
 
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from unhiss.errors import InputError, abridge
 from unhiss.storage.export import SUFFIX
 
-_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?(?:/(.+\.safetensors))?", re.ASCII)
+# As in the hub's own addresses, a slash in a revision is `%2F`, except in `refs/pr/1` and its like.
+_REVISION = r"refs/(?:pr|convert|heads|tags)/[\w.%-]+|[\w.%-]+"
+_NAME = re.compile(rf"(\w[\w.-]*/\w[\w.-]*)(?:@({_REVISION}))?(?:/(.+\.safetensors))?", re.ASCII)
 
 
 def is_repository(path: Path) -> bool:
@@ -31,7 +34,7 @@ def download_export(path: Path) -> Path:
     pattern = re.sub(r"[\[*?]", r"[\g<0>]", file) if file else f"*{SUFFIX}"
     try:
         folder = huggingface_hub.snapshot_download(
-            repository, revision=revision, allow_patterns=pattern
+            repository, revision=revision and unquote(revision), allow_patterns=pattern
         )
     except Exception as error:  # The hub's errors and its HTTP library's share no base.
         raise InputError(

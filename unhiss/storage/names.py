@@ -1,6 +1,7 @@
 """The names of run folders, and users' text as parts of paths."""
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,9 +22,13 @@ def path_part(text: str) -> str:
     """`text` as one name that every file system takes. Altered names stay distinct."""
     safe = re.sub(r'[\x00-\x1f<>:"/\\|?*\ud800-\udfff]|^[. ]|[. ]$', "_", text)
     safe = safe.encode()[:120].decode(errors="ignore")
-    if safe == text and text and not _WINDOWS_DEVICES.fullmatch(text):
-        return text
-    return f"{safe.replace('.', '_')}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"
+    if safe != text or not text or _WINDOWS_DEVICES.fullmatch(text):
+        safe = f"{safe.replace('.', '_')}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"
+    try:
+        os.fsencode(safe)
+    except UnicodeEncodeError:  # The locale lacks a letter, so use the bytes that UTF-8 would.
+        return os.fsdecode(safe.encode())
+    return safe
 
 
 def swept_name(swept: Mapping[str, Any]) -> str:

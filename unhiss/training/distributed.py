@@ -1,18 +1,22 @@
 """The processes that train together. A lone process is a world of one."""
 
 import os
+import socket
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
-from unhiss.errors import InputError
+from unhiss.errors import InputError, warn_of_this_machine
+from unhiss.log import log
 from unhiss.runtime.devices import choose_device
-from unhiss.training.progress import say
+
+_ROUTES = Path("/proc/net/route")
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    local_rank: int = 0  # On its own machine.
 
     @property
     def is_writer(self) -> bool:
@@ -27,7 +32,7 @@ class World:
 
     def say(self, message: str) -> None:
         if self.is_writer:
-            say(message)
+            log.info(message)
 
     def total(self, *values: float) -> list[float]:
         """Each value summed over the ranks. It runs on the host, so it waits for no GPU."""
@@ -42,43 +47,77 @@ class World:
 
     @contextmanager
     def writer_first(self) -> Iterator[None]:
-        """Let the first rank fill caches and report bad input before the others follow."""
-        if not self.is_writer:
-            if any(self.total(0)):
-                raise SystemExit(2)  # The first rank has failed, and says why.
-            yield
-            return
-        has_failed = True
+        """Take turns to fill caches and report bad input.
+
+        The writer goes first, then the first rank of each other machine, then all the rest.
+        """
+        turn = 0 if self.is_writer else 1 if self.local_rank == 0 else 2
+        for _ in range(turn):
+            self._end_turn()
         try:
             yield
-            has_failed = False
-        finally:
-            self.total(has_failed)
+        except BaseException:
+            if turn < 2:
+                self.total(1)
+            raise
+        for _ in range(turn, 2):
+            self._end_turn()
+
+    def _end_turn(self) -> None:
+        if any(self.total(0)):
+            raise SystemExit(2)  # The rank that has failed says why.
 
 
 @contextmanager
 def join_world(device_name: str) -> Iterator[World]:
-    device = choose_device(device_name)
+    device, local_rank = choose_device(device_name), int(os.environ.get("LOCAL_RANK", 0))
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        if device.index >= torch.cuda.device_count():
+        if local_rank >= torch.cuda.device_count():
             raise InputError(
                 f"There are more processes than the {torch.cuda.device_count()} GPUs here. "
                 "Start torchrun with --nproc-per-node=gpu."
             )
+        device = choose_device(f"cuda:{local_rank}")
         torch.cuda.set_device(device)
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if (size := int(os.environ.get("WORLD_SIZE", 1))) == 1:
         yield World(device)
         return
     if device.type == "mps":
         raise InputError("Processes cannot train together on MPS. Start one, without torchrun.")
+    has_other_machines = size > int(os.environ.get("LOCAL_WORLD_SIZE", size))
+    if has_other_machines and "GLOO_SOCKET_IFNAME" not in os.environ:
+        _choose_gloo_interface()
     # The others wait while the first rank decodes a corpus or samples previews.
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, timeout=timedelta(hours=12))
     try:
-        yield World(device, dist.get_rank(), dist.get_world_size())
-    finally:
+        yield World(device, dist.get_rank(), size, local_rank)
+    except SystemExit:  # The ranks have agreed to stop.
         dist.destroy_process_group()
+        raise
+    # Not after an error: NCCL would wait for ranks that wait for this one, and hide the message.
+    dist.destroy_process_group()
+
+
+def _choose_gloo_interface() -> None:
+    """Gloo listens at the address of the host's name, which on Debian and Ubuntu is a loopback."""
+    of_nccl = os.environ.get("NCCL_SOCKET_IFNAME", "")  # Prefixes, or after a ^ those to avoid.
+    prefixes = [] if of_nccl.startswith("^") else filter(None, of_nccl.lstrip("=").split(","))
+    known = sorted(name for _, name in socket.if_nameindex())
+    names = [name for prefix in prefixes for name in known if name.startswith(prefix)]
+    if not names:
+        with suppress(OSError):
+            if not socket.gethostbyname(socket.gethostname()).startswith("127."):
+                return
+        routes = map(str.split, _ROUTES.read_text().splitlines() if _ROUTES.exists() else [])
+        names = [name for name, destination, *_ in routes if destination == "00000000"]  # Default.
+    if names:
+        os.environ["GLOO_SOCKET_IFNAME"] = names[0]
+    else:
+        warn_of_this_machine(
+            "Other machines cannot reach this one at the address of its own name. Set "
+            "GLOO_SOCKET_IFNAME to the network interface that they share."
+        )
 
 
 def relaunch_on_every_gpu(device_name: str) -> None:
@@ -94,6 +133,8 @@ def run_under_torchrun(processes: int, command: Sequence[str]) -> int:
     from torch.distributed.elastic.multiprocessing import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
+    # Its own 30 s would cut a large save short. How long to allow is for the scheduler to say.
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "3600")
     options = [f"--nproc-per-node={processes}", "--rdzv-backend=c10d"]
     options += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     try:
