@@ -10,6 +10,7 @@ from unhiss.configs.command_line import Job
 from unhiss.configs.schema import Config, WandbConfig
 from unhiss.errors import InputError, abridge
 from unhiss.evaluation.clips import Clips
+from unhiss.evaluation.compare import compare_runs
 from unhiss.evaluation.copies import OF_PASSAGES
 from unhiss.evaluation.copy_synthesis import recordings, score_vocoder
 from unhiss.evaluation.embedding import Embedding, LogMelStatistics, SpectralStatistics
@@ -36,7 +37,9 @@ _USUAL_SAMPLES, _USUAL_RECORDINGS = 200, 50
 
 def run_job(job: Job) -> None:
     asked = job.config.evaluate
-    if asked.task == "dashboard":
+    if asked.task == "compare" or "evaluate.runs" in job.overrides:
+        compare_runs(job)
+    elif asked.task == "dashboard":
         _build_dashboard(job)
     elif asked.task == "sweep":
         _sweep(job)

@@ -1,36 +1,73 @@
-"""Line charts as SVG text, which needs no script and scales to any screen."""
+"""Line charts as SVG text, which needs no script and takes the page's light or dark ink."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from html import escape
 from typing import Any
 
 import numpy as np
 
-_WIDTH, _HEIGHT = 360, 230
-_LEFT, _RIGHT, _TOP, _BOTTOM = 48, 346, 46, 192
-_COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7"  # Okabe and Ito's, for any colour vision.
-_MOST_POINTS = 200
-_Scale = Callable[[float], float]
+from unhiss.errors import printable
+
+_WIDTH, _HEIGHT, _LEGEND_ROW = 360, 220, 17  # In pixels, to which a point is made equal.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 14, 28, 38
+_MOST_POINTS, _MOST_DOTS, _LEGEND_LETTERS = 200, 30, 44
+# Each has a contrast of 3 or more with a white page and with a dark one.
+_COLOURS = "#2a7fdb", "#e0600a", "#009e73", "#c45bb8", "#a88b00", "#858585"
+_INK = "#010203"  # Stands for `currentColor`, which Matplotlib does not know.
+_STYLE: dict[Any, Any] = {
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], _INK),
+    "font.size": 12,
+    "axes.titlesize": 14,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "unhiss",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.color": "#888888",
+    "grid.alpha": 0.25,
+    "lines.markersize": 4,
+    "legend.frameon": False,
+    "legend.labelspacing": 0.35,
+}
 
 
 def curves(title: str, lines: Mapping[str, Mapping[int, float]], is_log: bool = True) -> str:
-    """Each named line's values over steps. Nothing, if there are none."""
+    """Each named line's values over steps. Its look goes by its place, empty ones counted."""
     points = {name: _thinned(line) for name, line in lines.items() if line}
     if not points:
         return ""
-    steps, values = np.concatenate(list(points.values())).T
-    y, parts = _y_axis(values.tolist(), is_log and values.min() > 0)
-    x = _scale(0, steps.max(), _LEFT, _RIGHT)
-    for tick in _round_numbers(0, steps.max()):
-        parts += [_text(x(tick), _BOTTOM + 15, _short(tick))] if tick.is_integer() else []
-    left = float(_LEFT)
-    for (name, line), colour in zip(points.items(), _COLOURS, strict=False):
-        places = [(x(step), y(value)) for step, value in line]
-        parts.append(_line(places, colour, with_dots=len(places) <= 30))
-        parts.append(_text(left, 35, name, "start", colour))
-        left += 6.5 * len(name) + 12
-    return _frame(title, "step", parts)
+    labels = [_shortened(name) for name in points]
+    columns = max(1, _LEGEND_LETTERS // (max(map(len, labels)) + 4))
+    legend = _LEGEND_ROW * -(-len(labels) // columns)
+    with _axes(title, "step", legend) as axes:
+        from matplotlib import ticker
+
+        drawn = []
+        for place, name in enumerate(lines):
+            if name in points:
+                marker = "o" if len(points[name]) <= _MOST_DOTS else None
+                drawn += axes.plot(*points[name].T, marker=marker, **_look(place))
+        values = np.concatenate(list(points.values()))[:, 1]
+        if is_log and 0 < 8 * values.min() < values.max():
+            axes.set_yscale("log")
+            axes.minorticks_off()
+            steps = (1, 2, 5) if values.max() < 300 * values.min() else (1,)
+            axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps, numticks=8))
+            axes.yaxis.set_major_formatter("{x:.4g}")
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+        spacing = {"handlelength": 1.6, "handletextpad": 0.4, "columnspacing": 1, "borderpad": 0}
+        axes.figure.legend(drawn, labels, loc="lower center", ncols=columns, **spacing)
+        return _svg(axes, title)
 
 
 def sweep_charts(record: Mapping[str, Any]) -> list[str]:
@@ -38,23 +75,22 @@ def sweep_charts(record: Mapping[str, Any]) -> list[str]:
     measure = {"kad": "KAD", "stft_distance": "STFT distance"}[record["figure"]]
     charts = []
     for key, trials in record["curves"].items():
-        scored = [(n, t, t["error"] or 0) for n, t in enumerate(trials) if t["value"] is not None]
-        y, parts = _y_axis([t["value"] + s * e for _, t, e in scored for s in (-1, 1)], False)
-        x = _scale(-0.5, len(trials) - 0.5, _LEFT, _RIGHT)
-        parts += [_text(x(n), _BOTTOM + 15, trial["setting"]) for n, trial in enumerate(trials)]
-        for n, trial, error in scored:
-            value = trial["value"]
-            parts.append(_line([(x(n), y(value - error)), (x(n), y(value + error))], "#8886"))
-            if trial.get("chosen"):
-                ring = f'r="7" fill="none" stroke="{_COLOURS[1]}" stroke-width="2"'
-                parts.append(f'<circle cx="{x(n):.1f}" cy="{y(value):.1f}" {ring}/>')
-        parts.append(_line([(x(n), y(t["value"])) for n, t, _ in scored], _COLOURS[0], True))
-        charts.append(_frame(f"{measure} by {key.partition('.')[2]}", key, parts))
+        title = f"{measure} by {key.partition('.')[2]}"
+        values, errors = np.array([(x["value"], x["error"] or 0) for x in trials], float).T
+        with _axes(title, key) as axes:
+            places = range(len(trials))
+            axes.errorbar(places, values, errors, marker="o", color=_COLOURS[0], ecolor="#88888899")
+            for place in (place for place in places if trials[place].get("chosen")):
+                ring = {"markersize": 14, "markeredgewidth": 2, "fillstyle": "none"}
+                axes.plot(place, values[place], "o", color=_COLOURS[1], gid="chosen", **ring)
+            axes.set_xticks(places, [trial["setting"] for trial in trials])
+            axes.set_xlim(-0.5, len(trials) - 0.5)
+            charts.append(_svg(axes, title))
     return charts
 
 
 def sheet(charts: Sequence[str]) -> str:
-    """Charts two abreast, as a picture that stands alone."""
+    """A sweep's charts two abreast, as a picture that stands alone."""
     size = _WIDTH * min(2, len(charts)), _HEIGHT * -(-len(charts) // 2)
     placed = (
         f'<svg x="{n % 2 * _WIDTH}" y="{n // 2 * _HEIGHT}" width="{_WIDTH}" height="{_HEIGHT}">'
@@ -75,62 +111,61 @@ def _thinned(line: Mapping[int, float]) -> np.ndarray:
     return np.stack([run.mean(0) for run in np.array_split(rows, min(len(rows), _MOST_POINTS))])
 
 
-def _y_axis(values: Sequence[float], is_log: bool) -> tuple[_Scale, list[str]]:
-    low, high = min(values, default=0.0), max(values, default=1.0)
-    is_log = is_log and high > 8 * low
-    warp: _Scale = math.log if is_log else float
-    if is_log:
-        powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
-        ticks = [m * 10.0**p for p in powers for m in ((1, 2, 5) if len(powers) < 4 else (1,))]
-        ticks = ticks[:: 1 + len(ticks) // 10]
-    else:
-        margin = 0.06 * (high - low) or 0.1 * abs(high) or 1.0
-        low, high = low - margin, high + margin
-        ticks = _round_numbers(low, high)
-    place = _scale(warp(low), warp(high), _BOTTOM, _TOP)
-    parts = []
-    for tick in (tick for tick in ticks if low <= tick <= high):
-        height = place(warp(tick))
-        parts.append(_line([(_LEFT, height), (_RIGHT, height)], "#8883"))
-        parts.append(_text(_LEFT - 5, height + 4, _short(tick), "end"))
-    return lambda value: place(warp(value)), parts
+def _look(place: int) -> dict[str, Any]:
+    """Once the colours run out, lines are dashed, with a dot more for each round."""
+    rounds, colour = divmod(place, len(_COLOURS))
+    dashes = (0, (3, 1.2) + (1, 1.2) * (rounds - 1)) if rounds else "solid"
+    return {"color": _COLOURS[colour], "linestyle": dashes}
 
 
-def _scale(low: float, high: float, start: float, end: float) -> _Scale:
-    return lambda value: start + (end - start) * (value - low) / (high - low)
+def _shortened(name: str) -> str:
+    name, half = printable(name).encode(errors="replace").decode(), _LEGEND_LETTERS // 2 - 3
+    return name if len(name) <= 2 * half else f"{name[:half]}…{name[-half:]}"
 
 
-def _round_numbers(low: float, high: float) -> list[float]:
-    power = 10.0 ** math.floor(math.log10((high - low) / 5))
-    gap = next(m * power for m in (1, 2, 5, 10) if m * power >= (high - low) / 5)
-    return [n * gap for n in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
+@contextmanager
+def _axes(title: str, x_name: str, legend: int = 0) -> Iterator[Any]:
+    """Apart from pyplot and the user's own style. Fixed margins spare a second drawing."""
+    _import_matplotlib()
+    import matplotlib.style
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph|Matplotlib currently"
+        )  # The browser sets the text.
+        height = _HEIGHT + legend
+        figure = Figure((_WIDTH / 72, height / 72), frameon=False)
+        left, bottom = _LEFT / _WIDTH, (_BOTTOM + legend) / height
+        box = left, bottom, 1 - left - _RIGHT / _WIDTH, 1 - bottom - _TOP / height
+        axes = figure.add_axes(box, frameon=False)
+        axes.set_title(title, loc="left", y=1.02, fontweight="bold")
+        axes.set_xlabel(x_name)
+        axes.xaxis.set_label_coords(0.5, -0.13)
+        axes.yaxis.set_label_coords(0, 0)
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter("{x:.5g}")
+        yield axes
 
 
-def _short(number: float) -> str:
-    for size, suffix in (1e6, "M"), (1e4, "k"):
-        if abs(number) >= size:
-            return f"{number / (1e3 if suffix == 'k' else size):.4g}{suffix}"
-    return f"{number:.4g}"
+def _import_matplotlib() -> None:
+    """It takes half a second, so only a chart pays for it."""
+    if "matplotlib" not in sys.modules and (backend := os.environ.pop("MPLBACKEND", None)):
+        # A notebook names its backend to `!python train.py`, whose environment may not have it.
+        try:
+            import matplotlib
+        finally:
+            os.environ["MPLBACKEND"] = backend
+        with suppress(ValueError):
+            matplotlib.rcParams["backend"] = backend
 
 
-def _line(places: Sequence[tuple[float, float]], colour: str, with_dots: bool = False) -> str:
-    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
-    dots = (f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.5" fill="{colour}"/>' for x, y in places)
-    line = f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="1.5"/>'
-    return line + ("".join(dots) if with_dots else "")
-
-
-def _text(
-    x: float, y: float, text: str, anchor: str = "middle", colour: str = "currentColor"
-) -> str:
-    place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
-    return f'<text {place} fill="{colour}">{escape(text)}</text>'
-
-
-def _frame(title: str, x_name: str, parts: Sequence[str]) -> str:
-    heading = f'<g font-size="14" font-weight="600">{_text(_LEFT, 18, title, "start")}</g>'
-    return (
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(title)}" '
-        f'font-family="sans-serif" font-size="12">{heading}{"".join(parts)}'
-        f"{_text((_LEFT + _RIGHT) / 2, _HEIGHT - 7, x_name)}</svg>"
-    )
+def _svg(axes: Any, title: str) -> str:
+    file, metadata = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    axes.figure.savefig(file, format="svg", metadata=metadata)
+    # With no size of its own, it fills its place on the page.
+    drawing = re.split(r'<svg[^>]*? height="\S+"', file.getvalue(), maxsplit=1)[1]
+    drawing = re.sub(r"font-family: [^;\"]+", "font-family: sans-serif", drawing)
+    name = f'xmlns:xlink="http://www.w3.org/1999/xlink" role="img" aria-label="{escape(title)}"'
+    return f"<svg {name}{drawing.replace(f': {_INK}', ': currentColor')}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 # A figure's title, with the direction that is better, and the format of its values.
-_FIGURES = {
+FIGURES = {
     "kad": ("KAD, lower is better", ".2f"),
     "frechet": ("Fréchet distance, lower is better", ".2f"),
     "variety": ("Variety, 1 is real audio's", ".2f"),
@@ -54,14 +54,12 @@ class Report:
         columns = list(next(iter(self.figures.values())))
         rows = [["", *(column[0].upper() + column[1:] for column in columns)]]
         for figure, cells in self.figures.items():
-            title, form = _FIGURES[figure]
-            rows.append([title, *(_show(cells.get(column), form) for column in columns)])
+            title, form = FIGURES[figure]
+            rows.append([title, *(show(cells.get(column), form) for column in columns)])
         return rows
 
     def text(self) -> str:
-        rows = self.rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = aligned(self.rows())
         return "\n".join([self.about, "", *lines, "", *self.notes, "", self.verdict]).strip()
 
     def values(self, prefix: str) -> dict[str, float]:
@@ -74,7 +72,12 @@ class Report:
         return {name: value for name, value in flat.items() if value is not None}
 
 
-def _show(cell: dict[str, Any] | None, form: str) -> str:
+def aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def show(cell: dict[str, Any] | None, form: str) -> str:
     if cell is None:
         return "none"
     return format(cell["value"], form) + (f" ± {cell['error']:{form}}" if cell["error"] else "")
