@@ -7,10 +7,10 @@ IDENTIFY := -c 'import sys; assert sys.version_info >= (3, 11); print(sys.base_p
 FOUND := $(shell $(BIN)/python $(IDENTIFY) 2> /dev/null)
 WANTED := $(if $(filter file,$(origin PYTHON)),$(FOUND),$(shell $(PYTHON) $(IDENTIFY) 2> /dev/null))
 ifneq ($(or $(FOUND),none),$(WANTED))
-.PHONY: .venv/pyvenv.cfg
+NEW_VENV := new-venv
 endif
 
-.PHONY: demo test lint types docs bench
+.PHONY: demo test lint types docs bench new-venv
 
 demo: .venv/installed
 	$(BIN)/python train.py experiment=quickstart
@@ -33,7 +33,7 @@ bench: .venv/installed-bench
 docs: .venv/installed
 	$(BIN)/python -m unhiss.configs.reference > docs/config.md
 
-.venv/pyvenv.cfg:
+new-venv:
 	@$(PYTHON) $(IDENTIFY) > /dev/null 2>&1 || { \
 		echo "Unhiss needs Python 3.11 or later, and $(PYTHON) is not one. Add PYTHON=python3.12" \
 			"or the like." >&2; exit 1; }
@@ -42,11 +42,11 @@ docs: .venv/installed
 			"On Apple silicon, pass an arm64 Python as PYTHON=..." >&2; exit 1; }
 	$(PYTHON) -m venv --clear .venv
 
-.venv/installed: pyproject.toml .venv/pyvenv.cfg
+.venv/installed: pyproject.toml $(NEW_VENV)
 	$(BIN)/python -m pip install --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml .venv/pyvenv.cfg
+.venv/installed-dev: pyproject.toml $(NEW_VENV)
 	$(BIN)/python -m pip install --editable ".[dev]"
 	touch $@ .venv/installed
 

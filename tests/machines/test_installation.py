@@ -96,7 +96,7 @@ def test_a_hub_revision_may_have_slashes(tmp_path, monkeypatch, typed, revision)
 INTERPRETER = """#!/bin/sh
 case "$1 $2" in
     "-m venv") echo "venv by {name}"; rm -rf .venv; mkdir -p .venv/bin
-        cp "$0" .venv/bin/python; touch .venv/pyvenv.cfg;;
+        cp "$0" .venv/bin/python;;
     "-m pip") echo "pip by {name}";;
     -c*) exec "{python}" -c "import platform, sys; sys.base_prefix = '{name}'; {disguise}
 $2";;
