@@ -1,24 +1,31 @@
 """Reading a table of files and labels as spreadsheets save it."""
 
-import codecs
 import csv
-import io
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+
+import chardet
 
 from unhiss.data.files import FileFinder
 from unhiss.errors import InputError, abridge
 
+# Among all code pages, a table's few accents are too little to go by.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SEPARATORS = ",;\t|"
 _LABEL_HEADERS = ("label", "labels", "class", "category", "tag")
 _FILE_HEADERS = ("file", "files", "filename", "file_name", "file name", "fname", "path")
+_FILL_IN = "Type a label in each file's row, or set dataset.labels=none."
 _Rows = list[list[str]]
 
 
 def labels_from_table(
-    table: Path, root: Path, paths: Sequence[str], report: Callable[[str], None]
+    table: Path,
+    root: Path,
+    paths: Sequence[str],
+    report: Callable[[str], None],
+    mends_quotes: bool = True,
 ) -> list[str | None]:
     """A label, or None, for each of `paths`.
 
@@ -26,8 +33,14 @@ def labels_from_table(
     nor a title above it is needed or in the way.
     """
     files = FileFinder(paths)
-    text = re.sub(r"\Asep=.", "", _read_text(table))  # Excel's hint of the separator.
-    readings = [_split(table, text, separator) for separator in _SEPARATORS]
+    text = re.sub(r"\Asep=.|\0", "", _read_text(table))  # `sep=` is Excel's hint of the separator.
+    lines = re.split(r"\r\n?|\n", text)
+    try:
+        readings = [
+            _split(lines, separator, files if mends_quotes else None) for separator in _SEPARATORS
+        ]
+    except csv.Error as error:
+        raise InputError(f"{table} is not a readable table ({error}). Save it as CSV.") from None
     rows, file_column = max(
         ((rows, column) for rows in readings for column in range(len(rows[0]))),
         key=lambda choice: _fitness(choice[0], choice[1], files),
@@ -87,7 +100,11 @@ def _label_column(table: Path, rows: _Rows, named: list[int], file_column: int) 
                 # A title has nothing above the file names.
                 is_header = row[file_column] or not any(x[file_column] for x in rows[: named[0]])
                 if column != file_column and cell.casefold() == title and is_header:
+                    if column not in filled:
+                        raise InputError(f"The column `{cell}` of {table} is empty. {_FILL_IN}")
                     return column, number
+    if not filled:
+        raise InputError(f"{table} has no labels beside its file names. {_FILL_IN}")
     if len(filled) != 1:
         raise InputError(
             f"{table} has {len(filled)} filled columns beside its file names, and none is headed "
@@ -101,31 +118,54 @@ def _label_column(table: Path, rows: _Rows, named: list[int], file_column: int) 
 
 def _read_text(table: Path) -> str:
     raw = table.read_bytes()
-    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{table} is a workbook. Save the sheet as CSV, and pass that file.")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    if raw.count(0) > len(raw) / 8:
-        is_little = raw[1::2].count(0) > raw[::2].count(0)
-        return raw.decode("utf-16-le" if is_little else "utf-16-be", errors="replace")
-    raw = raw.replace(b"\0", b"")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
+    found = chardet.detect(raw.rstrip(b"\0"), include_encodings=_ENCODINGS, max_bytes=len(raw) + 1)
+    if not (encoding := found["encoding"]):
+        raise InputError(f"{table} is not text. If it is a workbook, save the sheet as CSV.")
+    text = raw.decode(encoding, errors="replace")
+    if encoding == "Windows-1252" and not text.isascii():
         warnings.warn(
             f"{table} is not UTF-8, and is read as Windows-1252. If its labels look wrong, save it "
             "as CSV UTF-8.",
             stacklevel=1,
         )
-        return raw.decode("cp1252", errors="replace")
+    return text
 
 
-def _split(table: Path, text: str, separator: str) -> _Rows:
-    """Rows of trimmed cells, all of one width."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    try:
-        rows = [[cell.strip().strip("\x1a") for cell in row] for row in reader] or [[]]
-    except csv.Error as error:
-        raise InputError(f"{table} is not a readable table ({error}). Save it as CSV.") from None
+def _split(lines: list[str], separator: str, files: FileFinder | None) -> _Rows:
+    """Rows of trimmed cells, all of one width.
+
+    A quoted cell may hold line breaks. But a quote is just text if it is never closed, or if it
+    would swallow the row of one of `files`.
+    """
+
+    def file_columns(line: str) -> set[int]:
+        cells = [cell.strip(' "') for cell in line.split(separator)]
+        return {n for n, cell in enumerate(cells) if len(cells) > 1 and files and files.find(cell)}
+
+    def record(first: int) -> Iterator[str]:
+        yield lines[first] + "\n"
+        own = file_columns(lines[first])
+        for number in range(first + 1, len(lines)):
+            if (columns := file_columns(lines[number])) & (own or columns):
+                raise _LoneQuote
+            yield lines[number] + "\n"
+        if files:
+            raise _LoneQuote
+
+    rows, number = [], 0
+    while number < len(lines):
+        reader = csv.reader(record(number), delimiter=separator, skipinitialspace=True)
+        try:
+            row, number = next(reader), number + reader.line_num
+        except _LoneQuote:
+            *row, rest = next(
+                csv.reader([lines[number]], delimiter=separator, skipinitialspace=True)
+            )
+            row, number = [*row, *(cell.strip(' "') for cell in rest.split(separator))], number + 1
+        rows.append([cell.strip().strip("\x1a") for cell in row])
     width = max(1, *map(len, rows))
     return [row + [""] * (width - len(row)) for row in rows]
+
+
+class _LoneQuote(Exception):
+    pass

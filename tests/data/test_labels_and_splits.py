@@ -71,6 +71,33 @@ def test_cells_that_look_like_other_columns_mislabel_nothing(tmp_path, contents,
     assert from_table(tmp_path, contents, paths) == ["a", "b"]
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+)
+def test_a_tables_encoding_changes_no_label(tmp_path, encoding, recwarn):
+    for label in ["€", "Å", "½", "œuf", "Größe", *["бас", "太鼓"] * (encoding != "cp1252")]:
+        contents = f"file,label\r\none.wav,{label}\r\n".encode(encoding)
+        assert from_table(tmp_path, contents, FILES[:1]) == [label]
+    assert any("Windows-1252" in str(said.message) for said in recwarn) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        'file|label|text\none|kick|"One, she began\ntwo|007|two\nthree|café|and three."\n',
+        'file,text,label\none,"12 inch,kick\ntwo,"a, b",007\nthree,"last,café',
+        'one,"kick\ntwo,007\nthree,café\n',
+        '"My sounds\nfile,label\n"one","kick"\n"two","007"\n"three","café"\n',
+        'file,label,text\none,kick,"a poem\nof, two\nlines"\ntwo,007,""""\nthree,café,\n',
+        'file,text,label\none,"a poem\nof, two\nlines",kick\ntwo,,007\nthree,,café\n',
+    ],
+)
+def test_a_lone_quote_swallows_no_row_and_cells_still_hold_line_breaks(tmp_path, contents):
+    reports = []
+    assert from_table(tmp_path, contents, report=reports.append) == LABELS
+    assert not reports
+
+
 def test_rows_without_files_and_files_without_rows_are_reported(tmp_path):
     reports = []
     labels = from_table(tmp_path, "lost.wav,x\none.wav,kick\ntwo.wav,", report=reports.append)
@@ -84,7 +111,8 @@ def test_rows_without_files_and_files_without_rows_are_reported(tmp_path):
         ("one,kick\none,hat", FILES, "both 'kick' and"),
         ("1.wav,kick", ["a/1.wav", "b/1.wav"], "could be a/1.wav, b/1.wav"),
         ("one,kick,loud", FILES, "headed `label`"),
-        ("file,label,notes\none,,loud", FILES, "gives no file"),
+        ("file,label,notes\none,,loud", FILES, "column `label` .* is empty"),
+        ("one,\ntwo,", FILES, "no labels beside"),
         ("x,y", FILES, "No row"),
         ("", FILES, "No row"),
         (b"PK\x03\x04", FILES, "workbook"),
