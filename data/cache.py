@@ -1,13 +1,16 @@
 """Where decoded audio is kept between runs. All of it can be deleted and rebuilt."""
 
 import hashlib
+import json
 import os
 import sys
+import warnings
+import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from tqdm import tqdm
 
@@ -15,7 +18,7 @@ from unhiss.atomic import remove_partial_files, write_atomically
 from unhiss.errors import InputError
 from unhiss.paths import cache_root
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -35,6 +38,29 @@ def writing_cache(path: Path) -> Iterator[BinaryIO]:
             f"Cannot write the cache in {cache_root()}: {error.strerror}. Make room there, or set "
             "XDG_CACHE_HOME to another folder."
         ) from None
+
+
+def write_index(path: Path, values: Any) -> None:
+    """Plain values as JSON, after their checksum."""
+    text = json.dumps(values).encode()
+    with writing_cache(path) as file:
+        file.write(b"%08x\n" % zlib.crc32(text) + text)
+
+
+def read_index(path: Path) -> Any:
+    """What `write_index` stored, or None if that is absent or damaged."""
+    try:
+        checksum, _, text = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    if checksum == b"%08x" % zlib.crc32(text):
+        return json.loads(text)
+    warn_of_damage(path)
+    return None
+
+
+def warn_of_damage(path: Path) -> None:
+    warnings.warn(f"The cache file {path} is damaged, and is being rebuilt.", stacklevel=2)
 
 
 def digest(*parts: object) -> str:

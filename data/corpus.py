@@ -18,7 +18,7 @@ class Corpus:
 
     def __init__(self, root: Path, clips: Sequence[Clip], rate: int, channels: int) -> None:
         self.root, self.rate, self.channels = root, rate, channels
-        self.keys = [f"{clip.path}:{clip.stamp}" for clip in clips]
+        self.keys = [f"{clip.path}:{clip.stamp}{':raw' * clip.is_raw}" for clip in clips]
         is_exact = all(
             clip.is_16_bit and clip.rate == rate and clip.channels in (1, channels)
             for clip in clips
@@ -26,11 +26,11 @@ class Corpus:
         self.full_scale = 32768.0 if is_exact else 1.0
         self._rows = PackedRows(
             root,
-            f"audio{rate}",
+            f"audio{rate}{'raw' * clips[0].is_raw}",
             channels,
             "int16" if is_exact else "float32",
             self.keys,
-            lambda number, write: self._convert(root / clips[number].path, write),
+            lambda number, write: self._convert(clips[number], write),
         )
         self.dtype, self.lengths = self._rows.dtype, self._rows.lengths
         onsets, bulks, peaks, parts = zip(*self._rows.notes, strict=True)
@@ -45,10 +45,10 @@ class Corpus:
         """[channels, length] from sample `start`, with zeros beyond either end of the clip."""
         return self._rows.read(clip, start, length).T
 
-    def _convert(self, path: Path, write: Callable[[np.ndarray], object]) -> Any:
-        levels = Levels(self.rate)
+    def _convert(self, clip: Clip, write: Callable[[np.ndarray], object]) -> Any:
+        path, levels = self.root / clip.path, Levels(self.rate)
         try:
-            for block in read_conformed(path, self.rate, self.channels):
+            for block in read_conformed(path, self.rate, self.channels, clip.repair, clip.is_raw):
                 levels.add(block)
                 write(block.T * self.full_scale)
         except UnusableAudio as reason:

@@ -1,5 +1,7 @@
 """The quickstart's dataset: drum hits made from sines and filtered noise."""
 
+import io
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,8 +10,7 @@ import soundfile
 import torch
 from torchaudio.functional import bandpass_biquad, highpass_biquad
 
-from unhiss.atomic import write_atomically
-from unhiss.data.cache import CACHE_VERSION
+from unhiss.data.cache import CACHE_VERSION, read_index, warn_of_damage, write_index, writing_cache
 from unhiss.paths import cache_root
 
 RATE = 16_000
@@ -68,11 +69,20 @@ def drum_folder() -> Path:
     """A folder with a subfolder of hits for each drum, written on first use."""
     folder = cache_root() / f"v{CACHE_VERSION}" / "drums"
     fade = np.minimum(1, _TIME[::-1] / 0.05)
+    written, checksums = read_index(folder / "drums.index") or {}, {}
     for number, (label, synthesise) in enumerate(_DRUMS.items()):
         for take in range(HITS_PER_LABEL):
-            path = folder / label / f"{take:02d}.wav"
-            if not path.exists():
-                hit = synthesise(np.random.default_rng([number, take])) * fade
-                with write_atomically(path) as file:
-                    soundfile.write(file, 0.9 * hit / np.abs(hit).max(), RATE, format="WAV")
+            path = folder / (name := f"{label}/{take:02d}.wav")
+            found = checksums[name] = zlib.crc32(path.read_bytes()) if path.exists() else None
+            if found is None or found != written.get(name):
+                hit, wav = synthesise(np.random.default_rng([number, take])) * fade, io.BytesIO()
+                soundfile.write(wav, 0.9 * hit / np.abs(hit).max(), RATE, format="WAV")
+                checksums[name] = zlib.crc32(wav.getvalue())
+                if found not in (None, checksums[name]):
+                    warn_of_damage(path)
+                if found != checksums[name]:  # Another process may have just written it.
+                    with writing_cache(path) as file:
+                        file.write(wav.getvalue())
+    if checksums != written:
+        write_index(folder / "drums.index", checksums)
     return folder

@@ -2,11 +2,13 @@
 
 import os
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 _UNKNOWN_FROM = 0x7F00_0000  # Recorders that cannot seek state a size about here, or above.
 _LARGEST_OGG_PAGE = 65_307
+_VORBIS_TAGS = (0x674F, 0x6750, 0x6751, 0x676F, 0x6770, 0x6771)
 
 
 def is_cut_short(path: Path) -> bool:
@@ -36,6 +38,20 @@ def may_outrun_its_header(path: Path) -> bool:
         return path.suffix.lower() == ".mp3" and (stated is None or 0 < stated < 0.9 * size)
 
 
+def ogg_inside_wav(path: Path) -> bytes | None:
+    """The Ogg Vorbis stream that a WAV file's data chunk is, as in some sample packs."""
+    with path.open("rb") as file:
+        if file.read(12)[:4] != b"RIFF":
+            return None
+        is_vorbis = False
+        for name, size in _chunks(file, "little"):
+            if name == b"fmt ":
+                is_vorbis = int.from_bytes(file.read(2), "little") in _VORBIS_TAGS
+            if name == b"data":
+                return file.read(size or -1) if is_vorbis else None
+    return None
+
+
 def _mp3_byte_count(file: BinaryIO) -> int | None:
     """The size in an MP3's Xing header (0 if it leaves that out), or None if it has none."""
     file.seek(0)
@@ -53,15 +69,22 @@ def _mp3_byte_count(file: BinaryIO) -> int | None:
 def _audio_chunk_end(file: BinaryIO, order: Literal["little", "big"]) -> int:
     """Where the samples should end, or 0 if the file does not say."""
     long_size = 0
-    while len(header := file.read(8)) == 8:
-        start, size = file.tell(), int.from_bytes(header[4:], order)
-        if header[:4] == b"ds64":
+    for name, size in _chunks(file, order):
+        start = file.tell()
+        if name == b"ds64":
             long_size = int.from_bytes(file.read(16)[8:], order)
-        if header[:4] in (b"data", b"SSND"):
+        if name in (b"data", b"SSND"):
             size = long_size or (size if size < _UNKNOWN_FROM else 0)
             return start + size - 1 if size else 0  # Some writers count a pad byte that they omit.
-        file.seek(start + size + size % 2)
     return 0
+
+
+def _chunks(file: BinaryIO, order: Literal["little", "big"]) -> Iterator[tuple[bytes, int]]:
+    """Each chunk's name and size, with the file at the start of its contents."""
+    while len(header := file.read(8)) == 8:
+        start, size = file.tell(), int.from_bytes(header[4:], order)
+        yield header[:4], size
+        file.seek(start + size + size % 2)
 
 
 def _last_page(file: BinaryIO, size: int) -> bytes:

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from unhiss.data.tables import labels_from_table
@@ -12,16 +12,30 @@ from unhiss.paths import user_path
 
 _SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
 _MODES = ("auto", "none", "folder", "prefix")
+_CASE_COUNTS = re.compile(r"\w|[A-Ga-g][#b♯♭]?[Mm]?\d*")  # Phonemes, keys and chords: CM7, Cm7.
 
 
 def assign_labels(
-    root: Path, paths: Sequence[str], source: str, report: Callable[[str], None]
+    root: Path,
+    paths: Sequence[str],
+    source: str,
+    report: Callable[[str], None],
+    copies: Mapping[str, str] | None = None,
+    raw: bool = False,
 ) -> list[str | None]:
-    """A label, or None, for each of `paths`. `source` is a mode or the path of a table."""
+    """A label, or None, for each of `paths`. `source` is a mode or the path of a table.
+
+    A table may name one of `copies` in place of its original. `raw` labels as release 0.1 did.
+    """
     if source == "none":
         return [None] * len(paths)
     if source not in _MODES:
-        labels = labels_from_table(_find_table(root, source), root, paths, report)
+        named = [*paths, *(copies or ())]
+        found = labels_from_table(_find_table(root, source), root, named, report, not raw)
+        listed = dict(zip(named, found, strict=True))
+        for copy, original in (copies or {}).items():
+            listed[original] = listed[original] or listed[copy]
+        labels = [listed[path] for path in paths]
     elif source == "prefix":
         labels = _prefixes(paths)
     else:
@@ -29,15 +43,39 @@ def assign_labels(
         if source == "auto" and len(set(labels) - {None}) < 2:
             labels = _convincing_prefixes(paths)
     if not any(labels) and source != "auto":
+        remedy = "Start each file's name with its label"
+        if source == "folder":
+            remedy = "Put each kind of sound in a subfolder of its own"
         raise InputError(
-            f"dataset.labels={source} gives no file in {root} a label. Put each kind of sound in "
-            "a subfolder of its own, or set dataset.labels=none."
+            f"dataset.labels={source} gives no file in {root} a label. {remedy}, or set "
+            "dataset.labels=none."
         )
     unlabelled = [path for path, label in zip(paths, labels, strict=True) if not label]
     if unlabelled and any(labels):
         report(f"Training without a label on {len(unlabelled)} files: {abridge(unlabelled)}")
     # macOS stores accents decomposed, and keyboards type them composed.
-    return [unicodedata.normalize("NFC", label) if label else None for label in labels]
+    labels = [unicodedata.normalize("NFC", label) if label else None for label in labels]
+    return labels if raw else _merge_spellings(labels, report)
+
+
+def _merge_spellings(labels: list[str | None], report: Callable[[str], None]) -> list[str | None]:
+    """Give each label its commonest spelling, or else its plainest."""
+    counts, groups = Counter(filter(None, labels)), defaultdict(list)
+    for label in sorted(counts, key=lambda x: (-counts[x], x != _plain(x), len(x), x)):
+        groups[_plain(label)].append(label)
+    if merged := [f"{' and '.join(rest)} as {first}" for first, *rest in groups.values() if rest]:
+        report(f"Reading the labels {abridge(merged)}")
+    return [label and groups[_plain(label)][0] for label in labels]
+
+
+def _plain(label: str) -> str:
+    """What is left without width, case, invisible marks, a full stop and the joints of words."""
+    text = unicodedata.normalize("NFKC", label)
+    text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+    text = " ".join(text.split()).rstrip(".,;:\u3002 ").strip('"')
+    if _CASE_COUNTS.fullmatch(text):
+        return text
+    return re.sub(r"(?<=[^\W\d_])[-_ ](?=[^\W\d_])", "", text.casefold()) or label
 
 
 def _find_table(root: Path, source: str) -> Path:

@@ -1,11 +1,11 @@
 """Many arrays, end to end in one cache file that is read in place rather than loaded."""
 
 import contextlib
-import json
 import os
 import shutil
 import threading
 import weakref
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -14,11 +14,23 @@ from typing import IO, Any
 import numpy as np
 
 from unhiss.atomic import remove_partial_files
-from unhiss.data.cache import cache_folder, digest, map_with_progress, writing_cache
+from unhiss.data.cache import (
+    cache_folder,
+    digest,
+    map_with_progress,
+    read_index,
+    stamp,
+    warn_of_damage,
+    write_index,
+    writing_cache,
+)
+from unhiss.errors import InputError
 
 _ABANDONED_SECONDS = 600
 _SEEKING = threading.Lock()
 _IN_MEMORY = 1 << 22  # Bytes of one array that wait for their turn in memory, and not on disk.
+_CHUNK = 1 << 20  # Bytes that share a checksum.
+_SPOT_CHECKS = 128
 # (an array's number, a function that takes its blocks [rows, width]) -> plain values about it
 Filler = Callable[[int, Callable[[np.ndarray], object]], Any]
 
@@ -44,7 +56,7 @@ class PackedRows:
             for path in earlier:  # The same folder, before its files changed.
                 with contextlib.suppress(OSError):
                     path.unlink()
-                    path.with_suffix(".json").unlink()
+                    path.with_suffix(".index").unlink()
         self.lengths = np.array([rows for _, rows, _ in entries])
         self.notes = [note for _, _, note in entries]
         self._starts = self.lengths.cumsum() - self.lengths
@@ -57,6 +69,10 @@ class PackedRows:
         if first < last:
             place, size = self._starts[array] + first, last - first
             stored = _read_at(self._file, place * self._row_bytes, size * self._row_bytes)
+            if len(stored) < size * self._row_bytes:
+                raise InputError(
+                    f"The cache file {self._path} was cut short. Run again, to rebuild it."
+                )
             rows[first - start : last - start] = np.frombuffer(stored, self.dtype).reshape(size, -1)
         return rows
 
@@ -72,13 +88,20 @@ class PackedRows:
         weakref.finalize(self, self._file.close)
 
     def _read_index(self, path: Path) -> list[Any] | None:
-        """(key, rows, note) for each array in `path`, if that is whole."""
-        try:
-            entries = json.loads(path.with_suffix(".json").read_bytes())
-            size = sum(rows for _, rows, _ in entries) * self._row_bytes
-            return entries if path.stat().st_size == size else None
-        except (OSError, ValueError, TypeError):
+        """(key, rows, note) for each array in `path`, if that is as it was written.
+
+        A large file is checked in places, unless something has touched it.
+        """
+        index = read_index(path.with_suffix(".index"))
+        if index is None or not path.is_file():
             return None
+        entries, written, checksums = index
+        step = 1 + len(checksums) // _SPOT_CHECKS if stamp(path) == written else 1
+        with contextlib.suppress(OSError):
+            if _checksums(path, step) == checksums[::step]:
+                return list(entries)
+        warn_of_damage(path)
+        return None
 
     def _build(self, keys: Sequence[str], fill: Filler, earlier: list[Path]) -> list[Any]:
         known: dict[str, tuple[int, int, Any]] = {}
@@ -109,9 +132,15 @@ class PackedRows:
                             spool.seek(0)
                             shutil.copyfileobj(spool, file)
                     entries.append((key, rows, note))
-        with writing_cache(self._path.with_suffix(".json")) as file:
-            file.write(json.dumps(entries).encode())
+        index = entries, stamp(self._path), _checksums(self._path)
+        write_index(self._path.with_suffix(".index"), index)
         return entries
+
+
+def _checksums(path: Path, step: int = 1) -> list[int]:
+    with path.open("rb", buffering=0) as file:
+        places = range(0, path.stat().st_size, step * _CHUNK)
+        return [zlib.crc32(_read_at(file, place, _CHUNK)) for place in places]
 
 
 def _read_at(file: IO[bytes], place: int, size: int) -> bytes:

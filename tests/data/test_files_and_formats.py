@@ -1,9 +1,12 @@
 import csv
+import io
 import os
+import struct
 
 import av
 import numpy as np
 import pytest
+import soundfile
 import soxr
 
 from unhiss.data import decode as decoding
@@ -19,12 +22,13 @@ def decode(path):
     return np.concatenate([block.audio for block in blocks], axis=1), blocks[0].rate
 
 
-def encode_with_ffmpeg(path, codec, audio, **options):
+def encode_with_ffmpeg(path, codec, audio, layout="mono", tags=(), **options):
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, 48_000, layout="mono")
+        container.metadata.update(tags)
+        stream = container.add_stream(codec, 48_000, layout=layout)
         if codec == "libmp3lame":  # A variable bit rate.
             stream.codec_context.qscale, stream.codec_context.global_quality = True, 2
-        frame = av.AudioFrame.from_ndarray(audio[None].astype(np.float32), "flt", "mono")
+        frame = av.AudioFrame.from_ndarray(audio.reshape(1, -1).astype("f4"), "flt", layout)
         frame.sample_rate, frame.pts = 48_000, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
 
@@ -88,7 +92,7 @@ def test_only_changed_files_are_read_again(tmp_path, write_audio, monkeypatch):
     write_audio(tmp_path / "a.wav")
     write_audio(tmp_path / "b.wav")
     Corpus(tmp_path, survey(tmp_path, ["a.wav", "b.wav"]), 8000, 1)
-    write_audio(tmp_path / "b.wav", np.full(50, 0.25))
+    write_audio(tmp_path / "b.wav", np.resize([0.25, -0.25], 50))
     read, blocks = [], decoding._blocks_from_either
     monkeypatch.setattr(
         decoding, "_blocks_from_either", lambda path: read.append(path.name) or blocks(path)
@@ -97,7 +101,7 @@ def test_only_changed_files_are_read_again(tmp_path, write_audio, monkeypatch):
     assert read == ["b.wav"] * 2  # Once to describe it, and once to convert it.
     assert np.array_equal(corpus.read(0, 0, 2000) / 32768, decode(tmp_path / "a.wav")[0])
     assert len(list(cache_folder(tmp_path).glob("*.rows"))) == 1
-    assert corpus.read(1, -1, 52)[0].tolist() == [0, *[8192] * 50, 0]
+    assert corpus.read(1, -1, 52)[0].tolist() == [0, *[8192, -8192] * 25, 0]
 
 
 def test_the_format_follows_most_of_the_files(tmp_path, write_audio):
@@ -159,6 +163,57 @@ def test_each_format_loads_whole_and_is_noticed_when_truncated(tmp_path, write_a
     assert not clip.problem and clip.samples == pytest.approx(len(NOISE), abs=2048)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     assert "truncated" in survey(tmp_path, [name])[0].problem
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "states_its_end"),
+    [
+        ("a.m4a", {}, True),
+        ("a.m4a", {"use_editlist": "0"}, True),
+        ("a.mp4", {"movflags": "frag_keyframe+empty_moov"}, True),
+        ("a.aac", {}, False),
+    ],
+)
+@pytest.mark.parametrize("block", [1000, 1 << 18])
+def test_aac_loses_its_delay_and_padding(
+    tmp_path, monkeypatch, name, options, states_its_end, block
+):
+    monkeypatch.setattr(decoding, "_BLOCK", block)
+    encode_with_ffmpeg(tmp_path / name, "aac", np.eye(1, 30_007, 3000)[0] / 2, **options)
+    audio, _ = decode(tmp_path / name)
+    assert audio.argmax() == 3000
+    assert audio.shape[1] == (30_007 if states_its_end else 30 * 1024)
+
+
+def test_apples_tag_gives_the_length_of_an_m4a(tmp_path):
+    tags = {"iTunSMPB": f" 00000000 00000400 00000200 {9728:016X} 00000000"}
+    encode_with_ffmpeg(
+        tmp_path / "a.m4a", "aac", NOISE[:10_240], tags=tags, movflags="use_metadata_tags"
+    )
+    assert decode(tmp_path / "a.m4a")[0].shape == (1, 9728)
+
+
+@pytest.mark.parametrize(("layout", "count"), [("3.0", 3), ("5.1", 6), ("7.1", 8)])
+def test_surround_opus_has_its_channels_in_the_order_of_wav(tmp_path, layout, count):
+    hertz = 40 + 10 * np.arange(count)
+    tones = 0.2 * np.sin(2 * np.pi * np.arange(9600)[:, None] * hertz / 48_000)
+    encode_with_ffmpeg(tmp_path / "a.opus", "libopus", tones, layout)
+    found = 5 * np.abs(np.fft.rfft(decode(tmp_path / "a.opus")[0])).argmax(1)
+    assert found.tolist() == hertz.tolist()
+
+
+def test_vorbis_inside_wav_loads_or_is_named(tmp_path):
+    def wrap(stream):
+        form = struct.pack("<4sIHHIIHH", b"fmt ", 16, 0x674F, 1, 8000, 4000, 1, 16)
+        body = b"WAVE" + form + struct.pack("<4sI", b"data", len(stream)) + stream
+        (tmp_path / "a.wav").write_bytes(struct.pack("<4sI", b"RIFF", len(body)) + body)
+        return tmp_path / "a.wav"
+
+    soundfile.write(ogg := io.BytesIO(), NOISE[:5000], 8000, format="OGG")
+    expected = soundfile.read(io.BytesIO(ogg.getvalue()))[0]
+    np.testing.assert_allclose(decode(wrap(ogg.getvalue()))[0][0], expected, atol=1e-4)
+    with pytest.raises(UnusableAudio, match="Vorbis inside WAV"):
+        decode(wrap(bytes(500)))
 
 
 def test_headers_that_misstate_the_length_lose_nothing(tmp_path, write_audio):

@@ -75,7 +75,7 @@ def test_cells_that_look_like_other_columns_mislabel_nothing(tmp_path, contents,
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 )
 def test_a_tables_encoding_changes_no_label(tmp_path, encoding, recwarn):
-    for label in ["€", "Å", "½", "œuf", "Größe", *["бас", "太鼓"] * (encoding != "cp1252")]:
+    for label in ["€", "Å", "½", "œuf", "Größe", *["дыня", "太鼓"] * (encoding != "cp1252")]:
         contents = f"file,label\r\none.wav,{label}\r\n".encode(encoding)
         assert from_table(tmp_path, contents, FILES[:1]) == [label]
     assert any("Windows-1252" in str(said.message) for said in recwarn) == (encoding == "cp1252")
@@ -121,6 +121,23 @@ def test_rows_without_files_and_files_without_rows_are_reported(tmp_path):
 def test_unclear_tables_are_refused(tmp_path, contents, paths, message):
     with pytest.raises(InputError, match=message):
         from_table(tmp_path, contents, paths)
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("KICK kick. \uff4b\uff49\uff43\uff4b kick kick\u200b", ["kick"] * 5),
+        ("Hi-Hat hi_hat Hi-Hat hihat", ["Hi-Hat"] * 4),
+        ("Am AM Cm7 CM7 a A C C# C-1 C1 1.5 15 . ..", None),
+    ],
+)
+def test_spellings_of_one_label_are_merged_aloud(tmp_path, typed, expected):
+    typed, reports = typed.split(), []
+    paths = [f"{label}/take{number}.wav" for number, label in enumerate(typed)]
+    rows = "".join(f"take{number}.wav,{label}\n" for number, label in enumerate(typed))
+    assert from_table(tmp_path, rows, paths, reports.append) == (expected or typed)
+    assert assign_labels(tmp_path, paths, "folder", reports.append) == (expected or typed)
+    assert [typed[1] in report for report in reports] == [True, True] * bool(expected)
 
 
 def test_a_mistyped_mode_gets_the_nearest_one(tmp_path):

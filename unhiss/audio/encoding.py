@@ -1,6 +1,5 @@
 """Encoding audio as WAV or FLAC."""
 
-import errno
 from collections.abc import Iterable
 from typing import IO, NamedTuple
 
@@ -36,18 +35,37 @@ class Encoding(NamedTuple):
         if kind == "WAV" and shape[0] * shape[1] * (bits or 32) // 8 > _LARGEST_WAV:
             kind = "RF64"
         layout = self.rate, shape[1], f"PCM_{bits}" if bits else "FLOAT"
-        try:
-            with soundfile.SoundFile(
-                file.fileno(), "w", *layout, format=kind, closefd=False
-            ) as out:
-                if self.comment:
-                    out.comment = self.comment
-                for block in blocks:
-                    out.write(_quantised(block, bits) if bits else block)
-        except (soundfile.SoundFileError, AssertionError):  # The latter is for a short write.
-            raise OSError(errno.EIO, "The audio could not be written") from None
+        watched = _Watched(file)
+        with soundfile.SoundFile(watched, "w", *layout, format=kind) as out:
+            if self.comment:
+                out.comment = self.comment
+            for block in blocks:
+                out.write(_quantised(block, bits) if bits else block)
+                watched.check()
+        watched.check()
         if not bits:
             _erase_time_stamp(file)
+
+
+class _Watched:
+    """A file that keeps the disk's first refusal. libsndfile ignores those as it closes a file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.seek, self.tell, self._file = file.seek, file.tell, file
+        self._error: OSError | None = None
+
+    def write(self, data: bytes) -> int:
+        rest = memoryview(data)
+        try:
+            while rest and not self._error:  # A short write gives its reason at the next attempt.
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:  # It cannot be raised through the library.
+            self._error = error
+        return len(data)
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
 
 
 def _quantised(block: np.ndarray, bits: int) -> np.ndarray:

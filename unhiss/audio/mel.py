@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
 
+from unhiss.audio.mono import mono
 from unhiss.audio.stft import Stft
 from unhiss.errors import InputError
 
@@ -74,7 +75,7 @@ class LogMel(nn.Module):
 
     def forward(self, audio: Tensor) -> Tensor:
         with torch.autocast(audio.device.type, enabled=False):
-            return self.compress(self.filters @ self.stft(audio.mean(1)).abs())
+            return self.compress(self.filters @ self.stft(mono(audio)).abs())
 
     def compress(self, bands: Tensor) -> Tensor:
         style = self.style

@@ -1,0 +1,21 @@
+"""Mixing channels to one, without letting a channel that was wired backwards cancel the rest."""
+
+import torch
+from torch import Tensor
+
+_CANCELLED = 10  # The ratio of energies. Wide stereo from spaced microphones stays under it.
+
+
+def polarities(covariance: Tensor) -> Tensor:
+    """A sign for each channel, from [..., channels, channels]. All are 1 unless the mix cancels."""
+    signs = torch.where(covariance[..., 0, :] < 0, -1, 1).to(covariance.dtype)
+    turned = (covariance * signs[..., None] * signs[..., None, :]).sum((-2, -1))
+    return torch.where((turned > _CANCELLED * covariance.sum((-2, -1)))[..., None], signs, 1)
+
+
+def mono(audio: Tensor) -> Tensor:
+    """Floats [..., channels, samples] -> [..., samples]."""
+    if audio.shape[-2] == 1:
+        return audio[..., 0, :]
+    centred = audio.detach() - audio.detach().mean(-1, keepdim=True)
+    return (audio * polarities(centred @ centred.mT)[..., None]).mean(-2)
