@@ -64,13 +64,13 @@ def dashboard_keys(view):
 @pytest.mark.parametrize("is_vocoder", [False, True])
 def test_one_offline_run_holds_every_key_of_the_dashboard(project, write_audio, is_vocoder):
     time = np.arange(12_000 if is_vocoder else 2000) / 8000
-    for take in range(2 if is_vocoder else 70):
+    for take in range(2 if is_vocoder else 80):
         audio = np.sin(2 * np.pi * (200 + take) * time) * np.sin(9 * time) ** 2 / 2
         write_audio(project.root / "more" / ("low", "high")[take % 2] / f"{take}.wav", audio)
     kind = ["experiment=vocoder", "dataset.sampling_rate=8000"] if is_vocoder else []
     project.train(*kind, "wandb.mode=offline", "train.n_iters=2", "generate.n_samples=2")
     source = [f"generate.checkpoint={project.run()}", f"evaluate.reference={project.root}/more"]
-    evaluate([*source, "generate.n_samples=70"])
+    evaluate([*source, "generate.n_samples=80"])
     fixed = [
         f"generate.{key}" for key in ("guidance=1", "autoguidance=1", "steps=1", "n_samples=6")
     ]
