@@ -1,159 +1,158 @@
-"""The command line that training and generating share."""
+"""The command line that training, generating and evaluating share."""
 
 import argparse
 import itertools
-import os
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Transformer
-from hydra.errors import HydraException
+from hydra._internal.hydra import Hydra
+from hydra.types import RunMode
 
-from unhiss.configs.compose import GROUPS, compose_config, compose_files
+from unhiss.configs.agent import from_flags
+from unhiss.configs.compose import GROUPS
+from unhiss.configs.files import Loader, explained, own_hydra
+from unhiss.configs.job import Job
+from unhiss.configs.launching import Command, logging_restored
+from unhiss.configs.overrides import is_hydras, is_key, name_of, parse_line, to_line
 from unhiss.configs.reference import help_text
-from unhiss.configs.schema import KEYS, Config
+from unhiss.configs.schema import KEYS
+from unhiss.configs.sweeps import choices_in, single_job, swept_jobs
+from unhiss.configs.values import using_hydra_of
 from unhiss.errors import InputError, suggest
-from unhiss.keys import Key, find_key
-from unhiss.plugins import load_plugins
+from unhiss.keys import find_key
+from unhiss.paths import user_path
+
+_INFO = "all", "config", "defaults", "defaults-tree", "plugins", "searchpath"
 
 
-@dataclass
-class Job:
-    config: Config
-    overrides: dict[str, Any]  # What the user typed, parsed.
-    swept: dict[str, Any]  # The part of `overrides` that differs between a multirun's jobs.
-    config_dirs: Sequence[Path] = ()
-    plugins: tuple[str, ...] = ()
-    from_files: frozenset[str] = frozenset()  # The keys that the user's own YAML files set.
-
-    def with_model(self, model: str) -> Config:
-        """The config if `model=auto` stands for this one. The user's own keys still win."""
-        return compose_config(
-            self.overrides | {"model": model, "model.auto": True}, self.config_dirs
-        )
-
-    @property
-    def names_a_run(self) -> bool:
-        return self.config.generate.checkpoint is not None or "experiment" in self.overrides
-
-    def refuse(self, start: str | tuple[str, ...], owner: str) -> None:
-        """Typed keys that begin with `start` would be ignored here, as they are `owner`'s."""
-        for name in self.overrides:
-            if name.startswith(start):
-                raise InputError(f"{name} is for {owner}, and would be ignored here. Drop it.")
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. --help lists the flags and keys.")
 
 
 def parse_jobs(description: str, argv: Sequence[str] | None) -> list[Job]:
     """Every job that the command asks for, all checked before any of them starts."""
-    parser = argparse.ArgumentParser(
+    return parse_command("unhiss", description, argv).jobs
+
+
+def parse_command(
+    name: str, description: str, argv: Sequence[str] | None, first: Sequence[str] = ()
+) -> Command:
+    """`name` is Hydra's name for the job. The arguments in `first` come before the user's."""
+    parser = _parser(None if argv is None else name, description)
+    given = from_flags(sys.argv[1:] if argv is None else argv, parser._option_string_actions)
+    asked = parser.parse_intermixed_args([*first, *given])
+    _check_flags(asked)
+    with own_hydra(name), explained():
+        loader = Loader(asked.config_dir, asked.config_path)
+        if asked.help:
+            if plugins := [x for x in asked.overrides if name_of(x) == "plugins"]:
+                loader.read_ahead("config", [to_line(plugins[-1], False)], RunMode.RUN)
+            parser.epilog = help_text()
+            parser.print_help()
+            parser.exit()
+        lines, mode = _lines(loader, asked)
+        composed = loader.load_configuration(asked.config_name, lines, mode)
+        jobs: list[Job] = []
+        fixed = frozenset(map(name_of, lines))
+        if asked.cfg or asked.info:
+            _show(Hydra(name, loader), asked, lines)
+        elif mode == RunMode.MULTIRUN:
+            jobs, fixed = swept_jobs(loader, composed, lines)
+        else:
+            with using_hydra_of(composed):
+                jobs = [single_job(loader, composed, fixed)]
+    return Command(name, loader, composed, lines, mode == RunMode.MULTIRUN, fixed, jobs)
+
+
+def _parser(program: str | None, description: str) -> _Parser:
+    parser = _Parser(
+        program,
         description=description,
-        epilog=help_text(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        add_help=False,
     )
-    parser.add_argument("overrides", nargs="*", metavar="key=value", help="see below")
-    parser.add_argument(
-        "-m", "--multirun", action="store_true", help="run each combination of key=a,b in turn"
-    )
-    parser.add_argument(
-        "-cd",
-        "--config-dir",
+    add, add_action = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("overrides", nargs="*", metavar="key=value", help="see below; ~key drops the files' value")
+    add("-h", "--help", action="store_true", help="show this text")
+    add_action("-m", "--multirun", action="store_true", help="run each combination of key=a,b")
+    add_action("-c", "--cfg", choices=("job", "hydra", "all"), help="only print the config")
+    add_action("-i", "--info", nargs="?", const="all", choices=_INFO, help="say how it is composed")
+    add("--resolve", action="store_true", help="with --cfg, fill in each ${...}")
+    add("-p", "--package", metavar="KEY", help="with --cfg, print only this part")
+    add(
+        *("-cd", "--config-dir", "--config"),
         action="append",
         default=[],
-        type=Path,
+        type=user_path,
         metavar="DIR",
         help="a folder with your own experiment/NAME.yaml files",
     )
-    arguments = parser.parse_intermixed_args(argv)
-    for folder in arguments.config_dir:
-        if not folder.is_dir():
-            raise InputError(f"--config-dir {folder} is not a folder. Check the path.")
+    add("-cp", "--config-path", type=user_path, metavar="DIR", help="one that comes before ours")
+    add("-cn", "--config-name", default="config", metavar="NAME", help="start from NAME.yaml")
+    return parser
 
-    if sum(text.lstrip("+").startswith("generate.inpaint=") for text in arguments.overrides) > 1:
+
+def _check_flags(asked: argparse.Namespace) -> None:
+    folders: list[tuple[str, Path]] = [("dir", folder) for folder in asked.config_dir]
+    for flag, folder in [*folders, ("path", asked.config_path)]:
+        if folder and not folder.is_dir():
+            raise InputError(f"--config-{flag} {folder} is not a folder. Check the path.")
+    if (asked.resolve or asked.package) and not (asked.cfg or asked.help):
+        raise InputError("--resolve and --package say what --cfg prints. Add --cfg job.")
+    if sum(text.lstrip("+").startswith("generate.inpaint=") for text in asked.overrides) > 1:
         raise InputError(
             "generate.inpaint is given more than once, and only the last would count. Join its "
             "spans with commas, as in generate.inpaint=0.5-0.6,2-2.25."
         )
 
-    texts = dict(text.lstrip("+").partition("=")[::2] for text in arguments.overrides)
-    groups = {
-        name: _split_text(texts[name], arguments.multirun) for name in GROUPS if name in texts
-    }
-    for options in itertools.product(*groups.values()):
-        load_plugins(_plugins(texts, dict(zip(groups, options, strict=True)), arguments.config_dir))
 
-    typed = (text for text in arguments.overrides if not text.lstrip("+").startswith("plugins="))
-    choices = dict(_parse_override(text, arguments.multirun) for text in typed)
-    jobs = []
-    for values in itertools.product(*choices.values()):
-        overrides = dict(zip(choices, values, strict=True))
-        swept = {name: value for name, value in overrides.items() if len(choices[name]) > 1}
-        config = compose_config(overrides, arguments.config_dir)
-        plugins = _plugins(texts, overrides, arguments.config_dir)
-        from_files = compose_files(overrides, arguments.config_dir)[1]
-        jobs.append(Job(config, overrides, swept, arguments.config_dir, plugins, from_files))
-    return jobs
-
-
-def _plugins(texts: dict[str, str], groups: dict[str, Any], dirs: list[Path]) -> tuple[str, ...]:
-    if (text := texts.get("plugins")) is None:
-        files = compose_files(groups, dirs)[0].plugins
-    else:
-        files = _hydra_values("plugins", text, False)[0] if text.startswith("[") else text
-    return (files,) if isinstance(files, str) else tuple(files or ())
+def _lines(loader: Loader, asked: argparse.Namespace) -> tuple[list[str], RunMode]:
+    """The overrides in Hydra's grammar. The files come first, as they may add keys or a mode."""
+    is_ours = asked.config_name == "config" and not asked.config_path
+    # Our config lists every group, so Hydra's "add" is plain "set".
+    typed = [x.lstrip("+") if is_ours and name_of(x) in GROUPS else x for x in asked.overrides]
+    for argument in typed:
+        _check_name(loader, asked, argument)
+    early = [to_line(argument, True) for argument in typed if not is_key(name_of(argument))]
+    choices = choices_in(loader, early).values()
+    is_sweep = asked.multirun or any(parse_line(line).is_sweep_override() for line in early)
+    mode = RunMode.MULTIRUN if is_sweep else RunMode.RUN
+    set_mode = loader.read_ahead(asked.config_name, early, mode).hydra.mode
+    for chosen in itertools.product(*choices) if is_sweep else ():
+        loader.read_ahead(asked.config_name, chosen, RunMode.RUN)
+    multirun = asked.multirun or (set_mode == RunMode.MULTIRUN and not (asked.cfg or asked.info))
+    lines = [to_line(x, multirun or not is_key(name_of(x))) for x in typed]
+    for argument, line in zip(typed, lines, strict=True):
+        if parse_line(line).is_sweep_override() and not multirun:
+            raise InputError(
+                f"{argument} is several values. Add --multirun to try each, "
+                "or put brackets around a list."
+            )
+    return lines, RunMode.MULTIRUN if multirun else RunMode.RUN
 
 
-def _parse_override(argument: str, multirun: bool) -> tuple[str, list[Any]]:
-    name, equals, text = argument.partition("=")
-    name = name.lstrip("+")  # Every key exists already, so Hydra's "add" is plain "set".
-    if not equals:
+def _check_name(loader: Loader, asked: argparse.Namespace, argument: str) -> None:
+    name = name_of(argument)
+    if "=" not in argument and not argument.startswith("~"):
         raise InputError(
             f"{argument!r} is not of the form key=value. If it is part of a path with spaces, "
             "put the path in quotes."
         )
-    if name in GROUPS:
-        return name, _split_text(text, multirun)
-    if "." not in name and not any(known.endswith(f".{name}") for known in KEYS):
-        raise InputError(f"There is no group {name}. {suggest(name, GROUPS)}")
-    declared = find_key(name, KEYS)
-    if declared.is_text:
-        parts = _split_text(text, multirun and name != "generate.inpaint")  # Its commas join spans.
-        values = [_text_value(declared, part) for part in parts]
-    else:
-        values = _hydra_values(name, text, multirun)
-    return name, [declared.check(value) for value in values]
+    if name in (*GROUPS, "plugins") or is_key(name) or is_hydras(name):
+        return
+    search = [to_line(x, False) for x in asked.overrides if name_of(x) == "hydra.searchpath"]
+    if not (name and loader.options(name.partition("@")[0], asked.config_name, search)):
+        if any(known.endswith(f".{name}") for known in KEYS):
+            find_key(name, KEYS)  # It offers the whole name.
+        raise InputError(f"There is no group {name}. {suggest(name, (*GROUPS, 'plugins'))}")
 
 
-def _split_text(text: str, multirun: bool) -> list[str]:
-    if os.path.lexists(text):
-        return [text]
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        return [text[1:-1]]  # Quoted for Hydra, as its users are used to doing.
-    return text.split(",") if multirun else [text]
-
-
-def _text_value(declared: Key, text: str) -> str | None:
-    """Text is taken as typed: Hydra's grammar would refuse `a&b`, and read `007` as 7."""
-    is_null = text == "null" and type(None) in declared.kinds and not Path(text).exists()
-    return None if is_null and not declared.name.endswith("label") else text
-
-
-def _hydra_values(name: str, text: str, multirun: bool) -> list[Any]:
-    try:
-        override = OverridesParser.create().parse_override(f"{name}={text}")
-        if not override.is_sweep_override():
-            return [override.value()]
-        values = list(override.sweep_iterator(Transformer.identity))
-    except HydraException:
-        raise InputError(
-            f"Cannot read {name}={text}. Write numbers plainly and lists as [a,b], "
-            "with quotes around any item that has brackets or commas."
-        ) from None
-    if not multirun:
-        raise InputError(
-            f"{name}={text} is several values. Add --multirun to try each, "
-            "or put brackets around a list."
-        )
-    return values
+def _show(hydra: Hydra, asked: argparse.Namespace, lines: list[str]) -> None:
+    with logging_restored(), using_hydra_of(None):
+        if asked.cfg:
+            hydra.show_cfg(asked.config_name, lines, asked.cfg, asked.package, asked.resolve)
+        else:
+            hydra.show_info(asked.info, asked.config_name, lines)

@@ -1,6 +1,5 @@
 # Later entries win. Every key, with its default and its limits, is declared in schema.py.
 defaults:
-  - unhiss_defaults
   - dataset: folder
   - mel: null
   - model: frame_small

@@ -20,7 +20,7 @@ first, then the groups, then the experiment, then the command line. The files of
 
 def help_text() -> str:
     lines = ["groups:", *(f"  {name}={'|'.join(group_options(name))}" for name in GROUPS)]
-    lines += ["", "keys:"]
+    lines += ["", "keys:", f"  {'plugins':<30} A Python file that adds parts, or a list of them."]
     for name, declared in KEYS.items():
         lines += textwrap.wrap(
             f"{name:<30} {declared.rule.doc}", 100, initial_indent="  ", subsequent_indent=" " * 33

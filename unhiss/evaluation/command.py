@@ -1,9 +1,12 @@
 """`python evaluate.py`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from unhiss.configs.command_line import Job, parse_jobs
+from unhiss.configs.agent import logging_keys
+from unhiss.configs.command_line import parse_command
 from unhiss.configs.identity import SHAPING_KEYS
+from unhiss.configs.job import Job
 from unhiss.errors import InputError, exit_on_user_error
 
 _GRID_KEYS = "sigma_rels", "guidances", "autoguidances", "steps"
@@ -11,17 +14,22 @@ _GRID_KEYS = "sigma_rels", "guidances", "autoguidances", "steps"
 
 def main(argv: Sequence[str] | None = None) -> None:
     with exit_on_user_error():
-        jobs = parse_jobs("Score a model or a folder of audio, or find the best settings.", argv)
-        for job in jobs:
+        description = "Score a model or a folder of audio, or find the best settings."
+        command = parse_command("evaluate", description, argv, logging_keys())
+        for job in command.jobs:
             _check(job)
-        # These import torch, which a typo should not wait for.
-        from unhiss.evaluation.job import run_job
-        from unhiss.runtime.devices import explain_out_of_memory
+        command.run(_evaluate)
 
-        for job in jobs:
-            remedy = "Lower generate.batch_size or evaluate.max_clips."
-            with explain_out_of_memory("Evaluating", remedy):
-                run_job(job)
+
+def _evaluate(job: Job) -> Any:
+    # These import torch, which a typo should not wait for.
+    from unhiss.evaluation.job import run_job
+    from unhiss.runtime.devices import explain_out_of_memory
+
+    _check(job)  # A sweeper's trials are known only now.
+    evaluate: Callable[..., Any] = run_job
+    with explain_out_of_memory("Evaluating", "Lower generate.batch_size or evaluate.max_clips."):
+        return evaluate(job)
 
 
 def _check(job: Job) -> None:

@@ -1,9 +1,11 @@
 """`python generate.py`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from unhiss.configs.command_line import parse_jobs
+from unhiss.configs.command_line import parse_command
 from unhiss.configs.identity import SHAPING_KEYS
+from unhiss.configs.job import Job
 from unhiss.errors import exit_on_user_error
 
 _ABOUT_SOUNDS = SHAPING_KEYS + tuple(
@@ -14,15 +16,24 @@ _ABOUT_SOUNDS = SHAPING_KEYS + tuple(
 
 def main(argv: Sequence[str] | None = None) -> None:
     with exit_on_user_error():
-        jobs = parse_jobs("Generate audio from a trained model.", argv)
-        for job in jobs:
-            job.refuse("evaluate.", "evaluate.py")
-            if job.config.generate.export is not None:
-                job.refuse(_ABOUT_SOUNDS, "making audio, not for generate.export")
-        # These import torch, which a typo should not wait for.
-        from unhiss.inference.job import run_job
-        from unhiss.runtime.devices import explain_out_of_memory
+        command = parse_command("generate", "Generate audio from a trained model.", argv)
+        for job in command.jobs:
+            _check(job)
+        command.run(_generate)
 
-        for job in jobs:
-            with explain_out_of_memory("Generating", "Lower generate.batch_size."):
-                run_job(job)
+
+def _check(job: Job) -> None:
+    job.refuse("evaluate.", "evaluate.py")
+    if job.config.generate.export is not None:
+        job.refuse(_ABOUT_SOUNDS, "making audio, not for generate.export")
+
+
+def _generate(job: Job) -> Any:
+    # These import torch, which a typo should not wait for.
+    from unhiss.inference.job import run_job
+    from unhiss.runtime.devices import explain_out_of_memory
+
+    _check(job)  # A sweeper's trials are known only now.
+    generate: Callable[..., Any] = run_job
+    with explain_out_of_memory("Generating", "Lower generate.batch_size."):
+        return generate(job)

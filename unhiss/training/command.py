@@ -1,37 +1,82 @@
 """`python train.py`."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from unhiss.configs.command_line import Job, parse_jobs
+from hydra.core.hydra_config import HydraConfig
+
+from unhiss.configs.agent import agents_run, logging_keys
+from unhiss.configs.command_line import parse_command
 from unhiss.configs.compose import check_source, check_used
 from unhiss.configs.identity import SHAPING_KEYS
+from unhiss.configs.job import Job
+from unhiss.configs.launching import Command, is_under_torchrun
 from unhiss.errors import InputError, exit_on_user_error
+
+if TYPE_CHECKING:
+    from unhiss.training.distributed import World
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with exit_on_user_error():
-        _run(argv)
+        # With no `argv`, this process is the command, and not a program that calls it.
+        _run(_parse(argv), may_relaunch=argv is None)
 
 
 def run_training(argv: Sequence[str]) -> list[Any]:
     """What each job returns. Bad input raises `InputError`."""
-    return _run(list(argv))
+    command = _parse(list(argv))
+    if command.composed.hydra.job.chdir:
+        raise InputError("hydra.job.chdir would change the caller's working directory. Drop it.")
+    return _run(command, may_relaunch=False)
 
 
-def _run(argv: Sequence[str] | None) -> list[Any]:
-    jobs = parse_jobs("Train an audio diffusion model, or resume its training.", argv)
-    for job in jobs:
+def _parse(argv: Sequence[str] | None) -> Command:
+    description = "Train an audio diffusion model, or resume its training."
+    command = parse_command("train", description, argv, logging_keys())
+    for job in command.jobs:
         _check(job)
-    # These import torch, which a typo should not wait for.
-    from unhiss.training.distributed import join_world, relaunch_on_every_gpu
+    return command
+
+
+def _run(command: Command, may_relaunch: bool) -> list[Any]:
+    if not command.jobs:
+        return []
+    if command.is_handed_over:
+        if is_under_torchrun():
+            raise InputError(
+                "Each process of torchrun would start the whole sweep again. With hydra/launcher "
+                "or hydra/sweeper, run train.py by itself."
+            )
+        return command.run(functools.partial(_train_alone, command.searches))
+    with command.environment():
+        # This imports torch, which a typo should not wait for.
+        from unhiss.training.distributed import join_world, relaunch_on_every_gpu
+
+        device = command.jobs[0].config.train.device
+        if may_relaunch:
+            relaunch_on_every_gpu(device)
+        with join_world(device) as world:
+            return command.run(lambda job: _train(job, world, agents_run()))
+
+
+def _train_alone(is_trial: bool, job: Job) -> Any:
+    from unhiss.training.distributed import join_world
+
+    _check(job)
+    with join_world(job.config.train.device) as world:
+        return _train(job, world, str(HydraConfig.get().job.num) if is_trial else None)
+
+
+def _train(job: Job, world: "World", trial: str | None) -> Any:
     from unhiss.training.job import run_job
 
-    if argv is None:  # This process is the command, and not a program that calls it.
-        relaunch_on_every_gpu(jobs[0].config.train.device)
+    if trial:  # A search may pick the same values twice, and each needs its own run folder.
+        job = dataclasses.replace(job, swept=job.swept | {"trial": trial})
     train: Callable[..., Any] = run_job
-    with join_world(jobs[0].config.train.device) as world:
-        return [train(job, world) for job in jobs]
+    return train(job, world)
 
 
 def _check(job: Job) -> None:
