@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from hydra.types import RunMode
 
 from unhiss.configs.agent import from_flags
 from unhiss.configs.compose import GROUPS
-from unhiss.configs.files import Loader, explained, own_hydra
+from unhiss.configs.files import PACKAGE, Loader, explained, own_hydra
 from unhiss.configs.job import Job
 from unhiss.configs.launching import Command, logging_restored
 from unhiss.configs.overrides import is_hydras, is_key, name_of, parse_line, to_line
@@ -23,6 +24,7 @@ from unhiss.configs.values import using_hydra_of
 from unhiss.errors import InputError, suggest
 from unhiss.keys import find_key
 from unhiss.paths import user_path
+from unhiss.plugins import load_plugins
 
 _INFO = "all", "config", "defaults", "defaults-tree", "plugins", "searchpath"
 
@@ -45,14 +47,20 @@ def parse_command(
     given = from_flags(sys.argv[1:] if argv is None else argv, parser._option_string_actions)
     asked = parser.parse_intermixed_args([*first, *given])
     _check_flags(asked)
+    if asked.help:
+        load_plugins()
+        for typed in (x for x in asked.overrides if name_of(x) == "plugins"):
+            with own_hydra(name):
+                Loader().read_ahead("config", [to_line(typed, False)], RunMode.RUN)
+        parser.epilog = help_text()
+        parser.print_help()
+        parser.exit()
+    if not _may_name_plugins(asked):  # Then a typo need not wait for the files.
+        load_plugins()
+        for key in filter(is_key, map(name_of, asked.overrides)):
+            find_key(key, KEYS)
     with own_hydra(name), explained():
         loader = Loader(asked.config_dir, asked.config_path)
-        if asked.help:
-            if plugins := [x for x in asked.overrides if name_of(x) == "plugins"]:
-                loader.read_ahead("config", [to_line(plugins[-1], False)], RunMode.RUN)
-            parser.epilog = help_text()
-            parser.print_help()
-            parser.exit()
         lines, mode = _lines(loader, asked)
         composed = loader.load_configuration(asked.config_name, lines, mode)
         jobs: list[Job] = []
@@ -102,6 +110,12 @@ def _check_flags(asked: argparse.Namespace) -> None:
             raise InputError(f"--config-{flag} {folder} is not a folder. Check the path.")
     if (asked.resolve or asked.package) and not (asked.cfg or asked.help):
         raise InputError("--resolve and --package say what --cfg prints. Add --cfg job.")
+    for argument in asked.overrides:
+        if "=" not in argument and not argument.startswith("~"):
+            raise InputError(
+                f"{argument!r} is not of the form key=value. If it is part of a path with spaces, "
+                "put the path in quotes."
+            )
     if sum(text.lstrip("+").startswith("generate.inpaint=") for text in asked.overrides) > 1:
         raise InputError(
             "generate.inpaint is given more than once, and only the last would count. Join its "
@@ -109,13 +123,22 @@ def _check_flags(asked: argparse.Namespace) -> None:
         )
 
 
+def _may_name_plugins(asked: argparse.Namespace) -> bool:
+    return (
+        bool(asked.config_dir or asked.config_path)
+        or any(name_of(x) in ("plugins", "hydra.searchpath") for x in asked.overrides)
+        # In a checkout, users put their files among ours.
+        or any(re.search(b"plugins|searchpath", x.read_bytes()) for x in PACKAGE.rglob("*.yaml"))
+    )
+
+
 def _lines(loader: Loader, asked: argparse.Namespace) -> tuple[list[str], RunMode]:
     """The overrides in Hydra's grammar. The files come first, as they may add keys or a mode."""
     is_ours = asked.config_name == "config" and not asked.config_path
     # Our config lists every group, so Hydra's "add" is plain "set".
     typed = [x.lstrip("+") if is_ours and name_of(x) in GROUPS else x for x in asked.overrides]
-    for argument in typed:
-        _check_name(loader, asked, argument)
+    for name in map(name_of, typed):
+        _check_name(loader, asked, name)
     early = [to_line(argument, True) for argument in typed if not is_key(name_of(argument))]
     choices = choices_in(loader, early).values()
     is_sweep = asked.multirun or any(parse_line(line).is_sweep_override() for line in early)
@@ -134,13 +157,7 @@ def _lines(loader: Loader, asked: argparse.Namespace) -> tuple[list[str], RunMod
     return lines, RunMode.MULTIRUN if multirun else RunMode.RUN
 
 
-def _check_name(loader: Loader, asked: argparse.Namespace, argument: str) -> None:
-    name = name_of(argument)
-    if "=" not in argument and not argument.startswith("~"):
-        raise InputError(
-            f"{argument!r} is not of the form key=value. If it is part of a path with spaces, "
-            "put the path in quotes."
-        )
+def _check_name(loader: Loader, asked: argparse.Namespace, name: str) -> None:
     if name in (*GROUPS, "plugins") or is_key(name) or is_hydras(name):
         return
     search = [to_line(x, False) for x in asked.overrides if name_of(x) == "hydra.searchpath"]

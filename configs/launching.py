@@ -1,6 +1,7 @@
 """Running a command's jobs: in turn, or through Hydra if the user has set any of it."""
 
 import logging
+import multiprocessing
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -17,9 +18,9 @@ from omegaconf.errors import OmegaConfBaseException
 from unhiss.configs.files import Loader, own_hydra
 from unhiss.configs.job import Job, read_job
 from unhiss.errors import InputError
-from unhiss.log import log
 
 Task = Callable[[Job], Any]
+_log = logging.getLogger("unhiss")  # `unhiss.log` imports tqdm, which --help does not need.
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,10 @@ class _Launched:
     results: list[Any] = field(default_factory=list)
 
     def __call__(self, composed: DictConfig) -> _Figure:
+        if multiprocessing.get_start_method(allow_none=True) == "loky":
+            multiprocessing.set_start_method(None, force=True)  # joblib's cannot start a loader's.
         files = [x for x in logging.root.handlers if isinstance(x, logging.FileHandler)]
-        handlers, log.handlers = log.handlers, log.handlers + files  # Hydra's log of the job.
+        _log.handlers += files  # Hydra's log of the job.
         try:
             result = self.task(read_job(self.loader, composed, self.fixed))
         except Exception as error:
@@ -110,7 +113,7 @@ class _Launched:
                 raise _Abort(error) from None
             raise
         finally:
-            log.handlers = handlers
+            _log.handlers = [x for x in _log.handlers if x not in files]
         self.results.append(result)
         number = getattr(result, "figure", result)
         if number is None and self.needs_figure:
@@ -131,11 +134,11 @@ def is_under_torchrun() -> bool:
 def logging_restored() -> Iterator[None]:
     """Hydra sets up the root logger for a process that is about to end."""
     root = logging.root
-    handlers, level, is_disabled = root.handlers[:], root.level, log.disabled
+    handlers, level, is_disabled = root.handlers[:], root.level, _log.disabled
     try:
         yield
     finally:
         for added in set(root.handlers) - set(handlers):
             added.close()
-        root.handlers, log.disabled = handlers, is_disabled
+        root.handlers, _log.disabled = handlers, is_disabled
         root.setLevel(level)

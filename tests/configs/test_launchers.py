@@ -89,6 +89,7 @@ def test_joblib_trains_in_another_process(project, make_tones, marking_plugin):
     # In one batch, so that only one worker imports torch.
     joblib = "hydra/launcher=joblib hydra.launcher.n_jobs=2 hydra.launcher.batch_size=2".split()
     typed = f"dataset.data_path={data}", "train.name=a", "hydra.sweep.dir=sweep (1)", marking_plugin
+    typed += ("train.num_workers=1",)
     results = run_training([*project.overrides, *BRIEF, "-m", "train.seed=1,2", *typed, *joblib])
     for seed in 1, 2:
         config = yaml.safe_load((project.run(f"a_seed-{seed}_") / "config.yaml").read_text())
