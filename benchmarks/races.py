@@ -23,7 +23,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 import unhiss
-from unhiss.assembly.build import build_mel
+from unhiss.audio.format import build_mel
 from unhiss.configs.command_line import parse_jobs
 from unhiss.data.loader import load_batches
 from unhiss.ema import KarrasEMA

@@ -125,8 +125,8 @@ def joins(model: unhiss.Model, clips: list[Tensor], labels: list[str | None]) ->
         config = copy.deepcopy(model._config)
         settings = config.generate
         settings.label, settings.seed, settings.seconds = label, seed, 8 * segment / rate
-        stretches = list(next(model._stream(model._plan(config, None))).stretches)
-        return torch.cat(stretches, -1), np.cumsum([x.shape[1] for x in stretches])[:-1].tolist()
+        chunks = list(next(model._stream(model._plan(config, None))).chunks)
+        return torch.cat(chunks, -1), np.cumsum([x.shape[1] for x in chunks])[:-1].tolist()
 
     def twice(audio: Tensor) -> tuple[Tensor, list[int]]:
         return audio.repeat(1, 2), [audio.shape[1]]

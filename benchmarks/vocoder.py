@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import unhiss
-from unhiss.assembly.build import build_mel
+from unhiss.audio.format import build_mel
 from unhiss.audio.mel import LogMel
 from unhiss.data.decode import read_mono
 from unhiss.diffusion.phase import LOW_BANDS_FIRST, mel_projection, retrieve_phase
@@ -80,7 +80,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     model = unhiss.load(arguments.run, ckpt_iter=arguments.ckpt_iter or "max", device="cpu")
-    rate, log_mel = model.sampling_rate, build_mel(model._config.dataset)
+    rate, log_mel = model.sampling_rate, build_mel(model._config.settings())
     clips = [read(path, rate) for path in arguments.clips]
     words = [read(path, rate) for path in arguments.other_speaker]
     others = [torch.cat(words[first : first + 10]) for first in range(0, len(words), 10)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from unhiss.configs.schema import KEYS, Config
+from unhiss.configs.schema import BUILT_IN_KEYS, Config
 
 _FORMAT = (
     "sampling_rate",
@@ -35,22 +35,28 @@ CHOSEN_FROM_DATA = (
     "diffusion.sigma_max",
     "augment.transpose",
 )
-NETWORK_KEYS = (
+_NETWORK_KEYS = (
     *(
         name
-        for name in KEYS
+        for name in BUILT_IN_KEYS
         if name.startswith(("model.", "diffusion.")) and name not in {*SAMPLING_KEYS, "model.auto"}
     ),
     *(f"dataset.{name}" for name in (*_MEL, "normalize", "standardize")),
     *_FORMAT_KEYS,
 )
 _SPLIT = ("dataset.holdout", "dataset.validation_fraction", "dataset.crop")
-FIXED_KEYS = (*NETWORK_KEYS, *_SPLIT, "train.optimizer", "train.ema", "train.sigma_rels")
+_TRAINING = ("train.optimizer", "train.weighting", "train.ema", "train.sigma_rels")
 _SET_BY_GROUP = {
     "model": ["model.backbone", "model.width", "model.res_channels", "model.d_model"],
     "diffusion": ["diffusion.process"],
     "mel": [f"dataset.{name}" for name in (*_MEL, "sampling_rate", "filter_length", "hop_length")],
 }
+
+
+def network_keys(config: Config) -> list[str]:
+    """Those that the weights depend on, with the ones that the config's plugins added."""
+    added = (name for name in config.settings() if name not in BUILT_IN_KEYS)
+    return [*_NETWORK_KEYS, *(name for name in added if name.startswith("model."))]
 
 
 def keys_named(overrides: Mapping[str, object]) -> list[str]:
@@ -59,21 +65,20 @@ def keys_named(overrides: Mapping[str, object]) -> list[str]:
     return sorted({key for name in typed for key in _SET_BY_GROUP.get(name, [name])})
 
 
-def differences(stored: Config, asked: Config, names: Iterable[str] = FIXED_KEYS) -> list[str]:
+def differences(stored: Config, asked: Config, names: Iterable[str] | None = None) -> list[str]:
     """Each of the fixed keys among `names` whose value differs, in words."""
+    fixed = [*network_keys(stored), *_SPLIT, *_TRAINING]
     return [
         f"{name} was {stored.get(name)}, not {asked.get(name)}"
-        for name in names
-        if name in FIXED_KEYS
+        for name in (fixed if names is None else names)
+        if name in fixed
         and stored.uses(name)
         and stored.get(name) != asked.get(name)
         and not (name in CHOSEN_FROM_DATA and asked.get(name) is None)
     ]
 
 
-def keep_chosen(stored: Config, asked: Config) -> None:
-    """Give `asked` the stored choices, wherever it leaves them to the data."""
-    asked.model.auto |= stored.model.auto
-    for name in CHOSEN_FROM_DATA:
-        if asked.get(name) is None:
-            asked.set(name, stored.get(name))
+def with_stored_choices(asked: Config, stored: Config) -> Config:
+    """`asked`, with what the run chose wherever it leaves that to the data."""
+    chosen = {name: stored.get(name) for name in CHOSEN_FROM_DATA if asked.get(name) is None}
+    return asked.replace(chosen | {"model.auto": asked.model.auto or stored.model.auto})

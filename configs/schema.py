@@ -1,16 +1,20 @@
 """Every config key, with its type, default, limits and meaning."""
 
+import copy
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from unhiss.configs.spans import parse_spans
 from unhiss.errors import InputError, suggest
-from unhiss.keys import find_key, key, keys_of
+from unhiss.keys import Key, find_key, key, keys_of
 from unhiss.paths import user_path
+from unhiss.registry import OPTIONS, PARTS
 
 _FRAME = ("frame",)
 _WAVENET = ("wavenet",)
@@ -23,7 +27,7 @@ _LARGEST_SEED = 2**63 - 1
 MOST_SEMITONES = 6
 
 
-@dataclass
+@dataclass(frozen=True)
 class DatasetConfig:
     data_path: str | None = key(None, "The folder of audio to train on.")
     source: str = key(
@@ -81,7 +85,7 @@ class DatasetConfig:
         )
 
 
-@dataclass
+@dataclass(frozen=True)
 class AugmentConfig:
     gain_db: float = key(0.0, "Change each example's level by up to this much, either way.", 0, 60)
     polarity: bool = key(False, "Invert half of the examples.")
@@ -103,13 +107,17 @@ class AugmentConfig:
     repeats: int = key(1, "Examples in a row from one clip, each with its own changes.", 1, 1024)
 
 
-@dataclass
+@dataclass(frozen=True)
 class ModelConfig:
     backbone: str = key(
-        "frame", "The network; `model=` sets it.", choices=_FRAME + _WAVENET + _SASHIMI
+        "frame",
+        "The network; `model=` sets it.",
+        choices=_FRAME + _WAVENET + _SASHIMI,
+        part="backbone",
     )
     auto: bool = key(False, "Let a new run choose its model; `model=auto` sets it.")
     unconditional: bool = key(True, "False conditions the network on mels: a vocoder.")
+    conditioners: list[str] = key([], "More things to tell the network.", part="conditioner")
     representation: str = key(
         "magnitudes",
         "Where noise is added.",
@@ -153,7 +161,7 @@ class ModelConfig:
     )
 
 
-@dataclass
+@dataclass(frozen=True)
 class DiffusionConfig:
     process: str = key("flow", "The process; `diffusion=` sets it.", choices=_DDPM + _CONTINUOUS)
     T: int = key(1000, "Steps in the training schedule.", 2, 100_000, only=_DDPM)
@@ -199,7 +207,7 @@ class DiffusionConfig:
     )
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainConfig:
     root: str = key("exp", "The folder that holds run folders.")
     name: str | None = key(None, "The start of the run folder's name. Null: the data folder's.")
@@ -234,6 +242,12 @@ class TrainConfig:
         "`muon` trains the hidden matrices with Muon and the rest with Adam.",
         choices=("muon", "adam"),
     )
+    weighting: str = key(
+        "process",
+        "How the loss weighs noise levels. `process`: evenly, in the process's own target.",
+        choices=("process",),
+        part="weighting",
+    )
     learning_rate: float = key(4e-3, "The peak learning rate.", high=1, above=0)
     warmup_iters: int = key(40, "Steps over which the learning rate rises.", 0, 10**9)
     decay_fraction: float = key(
@@ -242,7 +256,7 @@ class TrainConfig:
     max_grad_norm: float | None = key(
         1.0, "Clip gradients to this norm. Null: no clipping.", high=10**9, above=0
     )
-    label_dropout: float = key(0.1, "How often the label is hidden, which guidance needs.", 0, 1)
+    label_dropout: float = key(0.1, "How often labels are hidden, which guidance needs.", 0, 1)
     ema: str = key(
         "posthoc",
         "The weight average. `posthoc` is `karras` at each of `sigma_rels`, with snapshots.",
@@ -288,7 +302,7 @@ class TrainConfig:
     seed: int = key(0, "Decides the initial weights, data order and noise.", 0, _LARGEST_SEED)
 
 
-@dataclass
+@dataclass(frozen=True)
 class GenerateConfig:
     checkpoint: str | None = key(
         None, "A run, checkpoint, export or Hugging Face repository. Null: the other keys' run."
@@ -363,7 +377,9 @@ class GenerateConfig:
     autoguidance: float = key(
         1.0, "How hard to push away from the run's own early weights; 1 is not at all.", 0, 100
     )
-    sampler: str = key("dpmpp_2m", "The solver.", choices=("dpmpp_2m", "heun", "ddim", "ancestral"))
+    sampler: str = key(
+        "dpmpp_2m", "The solver.", choices=("dpmpp_2m", "heun", "ddim", "ancestral"), part="sampler"
+    )
     steps: int | None = key(None, "Sampling steps. Null: all T for DDPM, else 32.", 1, 100_000)
     device: str = key("auto", "As `train.device`.", choices=("auto", "cuda", "mps", "cpu"))
     precision: str = key(
@@ -374,7 +390,7 @@ class GenerateConfig:
     compile: bool | str = key("auto", "As `train.compile`.", choices=("auto",))
 
 
-@dataclass
+@dataclass(frozen=True)
 class EvaluateConfig:
     task: str = key(
         "score",
@@ -402,7 +418,7 @@ class EvaluateConfig:
     )
 
 
-@dataclass
+@dataclass(frozen=True)
 class WandbConfig:
     mode: str = key(
         "disabled", "Whether and where to log.", choices=("disabled", "offline", "online")
@@ -413,7 +429,7 @@ class WandbConfig:
     job_type: str = key("training", "W&B's job type.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Config:
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
@@ -423,64 +439,108 @@ class Config:
     generate: GenerateConfig = field(default_factory=GenerateConfig)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
+    added: Mapping[str, Any] = field(default_factory=dict)  # Plugins' keys, by dotted name.
 
     @classmethod
     def from_dict(cls, sections: Mapping[str, Any]) -> "Config":
         """Check nested plain values. Keys that are absent keep their defaults."""
-        config = cls()
         for section, values in sections.items():
             if not isinstance(values, Mapping):
                 raise InputError(
                     f"`{section}: {values}` is not a section with keys under it. "
-                    + suggest(section, vars(config))
+                    + suggest(section, _SECTIONS)
                 )
-            for name, value in values.items():
-                config.set(f"{section}.{name}", value)
-        return config
+        return cls().replace(dotted(sections))
+
+    def replace(self, changes: Mapping[str, Any], lacks_plugins: bool = False) -> "Config":
+        """A copy with these dotted keys checked and set.
+
+        A stored config may name parts and keys of plugins that are not loaded: `lacks_plugins`.
+        """
+        sections: dict[str, dict[str, Any]] = {}
+        added = dict(self.added)
+        for name, value in changes.items():
+            if name in KEYS or not lacks_plugins:
+                value = find_key(name, KEYS).check(value)
+            if name not in BUILT_IN_KEYS:
+                added[name] = value
+                continue
+            if KEYS[name].rule.part and not lacks_plugins and value != self.get(name):
+                _check_parts(KEYS[name], value)
+            section, leaf = name.split(".")
+            sections.setdefault(section, {})[leaf] = value
+        changed = {x: dataclasses.replace(getattr(self, x), **sections[x]) for x in sections}
+        return dataclasses.replace(self, added=added, **changed)
+
+    def get(self, name: str) -> Any:
+        if name not in BUILT_IN_KEYS:
+            return self.added[name] if name in self.added else KEYS[name].default
+        section, leaf = name.split(".")
+        return getattr(getattr(self, section), leaf)
+
+    def settings(self) -> Mapping[str, Any]:
+        """Every key by its dotted name, read-only: the form in which parts get them."""
+        names = [*BUILT_IN_KEYS, *self.added, *filter(self.uses, OPTIONS)]
+        return MappingProxyType({name: self.get(name) for name in names})
+
+    def to_dict(self) -> dict[str, dict[str, Any]]:
+        sections: dict[str, dict[str, Any]] = {}
+        for name, value in self.settings().items():
+            section, leaf = name.split(".")
+            sections.setdefault(section, {})[leaf] = copy.copy(value)
+        return sections
 
     @property
     def has_bands(self) -> bool:
         return self.model.representation == "bands"
 
-    def to_dict(self) -> dict[str, dict[str, Any]]:
-        return dataclasses.asdict(self)
+    @property
+    def is_paired(self) -> bool:
+        """Whether each sound is rendered from an input, rather than made up."""
+        return "mel" in self.conditioners
 
-    def get(self, name: str) -> Any:
-        section, leaf = name.split(".")
-        return getattr(getattr(self, section), leaf)
+    @property
+    def conditioners(self) -> list[str]:
+        """In the order in which the network gets their values."""
+        built_in = {"label": True, "mel": not self.model.unconditional, "shift": self.has_bands}
+        return [*filter(built_in.get, built_in), *self.model.conditioners]
 
-    def set(self, name: str, value: Any) -> None:
-        checked = find_key(name, KEYS).check(value)
-        section, leaf = name.split(".")
-        setattr(getattr(self, section), leaf, checked)
+    def parts(self) -> Iterator[tuple[str, str]]:
+        """The kind and the name of each part that a plugin could have brought."""
+        for name, declared in BUILT_IN_KEYS.items():
+            if kind := declared.rule.part:
+                value = self.get(name)
+                yield from ((kind, x) for x in (value if isinstance(value, list) else [value]))
 
     def uses(self, name: str) -> bool:
-        """Whether the chosen backbone and process take the key `name`."""
-        if name == "model.tokens" and (self.has_bands or not self.model.unconditional):
+        """Whether the chosen parts and process take the key `name`."""
+        if any(name in PARTS[kind][x].keys for kind, x in self.parts() if x in PARTS[kind]):
+            return True
+        if name == "model.exponent" and self.model.representation != "waveform":
+            return True
+        if name == "model.tokens" and (self.has_bands or self.is_paired):
             return False  # Their tokens have a fixed duration.
+        if name not in BUILT_IN_KEYS:
+            return False
         only = KEYS[name].rule.only
         return not only or self.model.backbone in only or self.diffusion.process in only
-
-    def options(self, section: str) -> dict[str, Any]:
-        """The keys of `section` that belong to the chosen backbone or process in particular."""
-        return {
-            name.split(".")[1]: self.get(name)
-            for name, declared in KEYS.items()
-            if name.startswith(f"{section}.") and declared.rule.only and self.uses(name)
-        }
 
     def check_together(self) -> None:
         """Refuse values that are each in range but contradict one another."""
         model, diffusion = self.model, self.diffusion
-        if self.uses("model.width") and model.width % 32:
+        for name in OPTIONS.keys() & BUILT_IN_KEYS.keys():
+            raise InputError(f"A plugin adds the key {name}, which exists. Rename its Option.")
+        if model.backbone == "frame" and model.width % 32:
             raise InputError(f"model.width={model.width} must be a multiple of 32, a head's width.")
-        if model.backbone != "frame" and model.representation != "waveform":
+        if model.backbone in _WAVENET + _SASHIMI and model.representation != "waveform":
             raise InputError(
                 f"{model.backbone} works on samples. Set model.representation=waveform."
             )
         if self.has_bands:
             self._check_bands()
-        if not model.unconditional:
+        if len(set(self.conditioners)) < len(self.conditioners):
+            raise InputError(f"model.conditioners={model.conditioners} repeats one. Drop that.")
+        if self.is_paired:
             self._check_vocoder()
         elif self.augment.erase or self.dataset.mel_path:
             name = "augment.erase" if self.augment.erase else "dataset.mel_path"
@@ -533,8 +593,27 @@ class Config:
             )
 
 
-KEYS = {
-    declared.name: declared
-    for section in dataclasses.fields(Config)
-    for declared in keys_of(section.name, section.type)
-}
+def _check_parts(declared: Key, value: str | list[str]) -> None:
+    registered = PARTS[declared.rule.part or ""].items()
+    known = [*declared.rule.choices, *(name for name, part in registered if part.plugin)]
+    for name in value if isinstance(value, list) else [value]:
+        if name not in known:
+            raise InputError(
+                f"{declared.name} cannot be {name!r}. {suggest(name, known) + ' ' if known else ''}"
+                f"For a {declared.rule.part} of your own, pass its file as plugins=FILE."
+            )
+
+
+def options_of(owner: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that belong to a built-in backbone or a process in particular, by their leaves."""
+    names = (name for name, declared in BUILT_IN_KEYS.items() if owner in declared.rule.only)
+    return {name.split(".")[1]: settings[name] for name in names}
+
+
+def dotted(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    return {f"{name}.{key}": x for name, values in sections.items() for key, x in values.items()}
+
+
+_SECTIONS = {x.name: x.type for x in dataclasses.fields(Config) if x.name != "added"}
+BUILT_IN_KEYS = {x.name: x for section in _SECTIONS.items() for x in keys_of(*section)}
+KEYS: Mapping[str, Key] = ChainMap(OPTIONS, BUILT_IN_KEYS)

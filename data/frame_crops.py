@@ -83,7 +83,7 @@ class FrameCrops(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         examples_in_a_step: int = 1,
         transposes: bool = False,
     ) -> None:
-        self._frames, self._ranges, self._labels = frames, audio.ranges, audio.labels
+        self._frames, self._ranges = frames, audio.ranges
         self._seed, self._examples_in_a_step = audio.seed, examples_in_a_step
         self._transposed_share = frames.semitones / (frames.semitones + 1) * transposes
         seconds = segment_length / audio.corpus.rate
@@ -103,7 +103,7 @@ class FrameCrops(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         return [slot >> doublings for slot in slots], RawBatch(
             torch.from_numpy(np.stack(frames))[:, None],
             ones,
-            torch.from_numpy(self._labels[list(clips)])[:, None],
+            torch.tensor(clips)[:, None],
             ones,
             ones[:, :0],
             ones[:, :0],

@@ -11,17 +11,32 @@ from torch.utils.data import DataLoader
 
 from unhiss.data.frame_crops import FrameCrops
 from unhiss.data.segments import RawBatch, Segments
+from unhiss.errors import InputError
 
 _Numbered = tuple[list[int], RawBatch]
 
 
 class Batch(NamedTuple):
     numbers: Sequence[int]  # Each example's place in the run.
-    audio: Tensor  # [B, channels, length] in float32, or the frames of `FrameCrops`
-    labels: Tensor | None  # [B, n_labels] weights
-    erased: Tensor | None  # [B, 2], for `erase_spans`
-    mel: Tensor | None  # [B, n_mels, frames], if the mels are given
+    data: Tensor  # Audio [B, channels, length] in float32, or the frames of `FrameCrops`.
+    clips: Tensor  # [B, sources]: the files that each example mixes
+    shares: Tensor  # [B, sources]
+    erased: Tensor | None = None  # [B, 2], for `erase_spans`
+    mel: Tensor | None = None  # [B, n_mels, frames], if the mels are given
     semitones: Tensor | None = None  # [B]: how far each crop of frames was transposed
+
+    @property
+    def audio(self) -> Tensor:
+        if self.semitones is not None:
+            raise InputError(
+                "A conditioner reads batch.audio, which a model of bands never loads. Measure each "
+                "file in its `read` and use batch.of_files, or choose model=frame_small."
+            )
+        return self.data
+
+    def of_files(self, table: Tensor) -> Tensor:
+        """Each example's row of `table` [files, width]: a blend, where mixup joined two files."""
+        return (table.to(self.clips.device)[self.clips] * self.shares[..., None]).sum(1)
 
 
 def in_batches(numbers: range, size: int) -> list[range]:
@@ -31,7 +46,6 @@ def in_batches(numbers: range, size: int) -> list[range]:
 def load_batches(
     segments: Segments | FrameCrops,
     plan: Iterable[Sequence[int]],
-    n_labels: int,
     device: torch.device,
     num_workers: int = 0,
 ) -> Generator[Batch, None, None]:
@@ -51,13 +65,12 @@ def load_batches(
     move = _prefetch if device.type == "cuda" else _move
     for numbers, raw in move(loader if num_workers else _read_ahead(loader), device):
         audio = (raw.samples.float() * raw.gains[..., None, None]).sum(1)
-        one_hot = raw.labels[..., None] == torch.arange(n_labels, device=device)
-        labels = (one_hot * raw.shares[..., None]).sum(1) if n_labels else None
+        batch = Batch(numbers, audio, raw.clips, raw.shares)
         if isinstance(segments, FrameCrops):
-            yield Batch(numbers, audio, labels, None, None, raw.semitones[:, 0])
+            yield batch._replace(semitones=raw.semitones[:, 0])
         else:
             erased = raw.erased if segments.augmentation.erase else None
-            yield Batch(numbers, audio, labels, erased, raw.mel if segments.mels else None)
+            yield batch._replace(erased=erased, mel=raw.mel if segments.mels else None)
 
 
 def _outlast_signals(worker: int) -> None:

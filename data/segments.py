@@ -28,8 +28,8 @@ class RawBatch(NamedTuple):
 
     samples: Tensor  # [B, sources, channels, length], int16 or float32
     gains: Tensor  # [B, sources]: the example is the sum of its sources times these
-    labels: Tensor  # [B, sources], -1 for none
-    shares: Tensor  # [B, sources]: each label's weight
+    clips: Tensor  # [B, sources]: the files that they come from
+    shares: Tensor  # [B, sources]: each source's part in the mix
     erased: Tensor  # [B, 2]: a span of the condition
     mel: Tensor  # [B, n_mels, frames] if the mels are given, else [B, 0]
     semitones: Tensor  # [B, 1]: how far frames were transposed. Audio has [B, 0].
@@ -98,7 +98,7 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         samples, clips, gain, shares, erased, mel = map(np.array, columns)
         gains = gain[:, None] * shares * self.gains[clips]
         gains, shares, erased = (part.astype(np.float32) for part in (gains, shares, erased))
-        parts = samples, gains, self.labels[clips], shares, erased, mel, erased[:, :0]
+        parts = samples, gains, clips, shares, erased, mel, erased[:, :0]
         return list(numbers), RawBatch(*map(torch.from_numpy, parts))
 
     def _example(self, number: int) -> tuple[object, ...]:

@@ -1,13 +1,23 @@
 """Joins a representation, a backbone and a process, and holds the only diffusion loss."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from unhiss.condition import KNOWN_SIGMA, Condition
-from unhiss.diffusion.guidance import guide
 from unhiss.diffusion.process import Process
 from unhiss.diffusion.representations import Representation
 from unhiss.diffusion.samplers import Denoiser
+from unhiss.registry import register
+
+Weighting = Callable[[Tensor, Tensor], Tensor]  # (sigma [B], c_out [B]) -> weight [B]
+
+
+@register("weighting", "process")
+def by_process(sigma: Tensor, c_out: Tensor) -> Tensor:
+    """Turns the clean estimate's squared error into that of the process's own target."""
+    return c_out**-2
 
 
 class Diffusion(nn.Module):
@@ -37,26 +47,27 @@ class Diffusion(nn.Module):
         mean, log_std = (part.to(x.dtype) for part in output)
         return mean.lerp(x, torch.sigmoid(2 * (log_std - level.log())))
 
-    def denoiser(
-        self, condition: Condition, guidance: float = 1.0, max_sigma: float | None = None
-    ) -> Denoiser:
-        """The function that samplers call, with classifier-free guidance on the labels."""
+    def denoiser(self, condition: Condition) -> Denoiser:
+        """The function that samplers call."""
+        return lambda x, sigma: self.denoise(x, sigma, condition)
 
-        def given(known: Condition) -> Denoiser:
-            return lambda x, sigma: self.denoise(x, sigma, known)
-
-        if condition.labels is None:
-            return given(condition)
-        unlabelled = condition._replace(labels=torch.zeros_like(condition.labels))
-        return guide(given(condition), given(unlabelled), guidance, max_sigma)
+    @property
+    def takes_known_frames(self) -> bool:
+        return getattr(self.backbone, "takes_known_frames", False)
 
     def forward(
-        self, audio: Tensor, condition: Condition, quantile: Tensor, noise: Tensor
+        self,
+        audio: Tensor,
+        condition: Condition,
+        quantile: Tensor,
+        noise: Tensor,
+        weighting: Weighting = by_process,
     ) -> Tensor:
-        """Each clip's loss [B]: the mean squared error in the process's own target."""
+        """Each clip's loss [B]."""
         with torch.autocast(audio.device.type, enabled=False):
-            clean = self.representation.of_batch(audio, condition.mel)
-            emphasis = self.representation.emphasis(condition.mel)
+            mel = self.representation.mel_in(condition)
+            clean = self.representation.of_batch(audio, mel)
+            emphasis = self.representation.emphasis(mel)
         sigma = self.process.training_sigmas(quantile)
         level = sigma[:, None, None]
         if (known := condition.known) is not None:
@@ -64,4 +75,4 @@ class Diffusion(nn.Module):
             emphasis = emphasis * ~known / (~known).float().mean(-1, keepdim=True)
         estimate = self.denoise(clean + level * noise, sigma, condition)
         errors = (estimate - clean).square() * emphasis
-        return errors.mean((1, 2)) / self.process.scalings(sigma).c_out ** 2
+        return errors.mean((1, 2)) * weighting(sigma, self.process.scalings(sigma).c_out)

@@ -1,4 +1,4 @@
-"""Holding a denoiser to a known sound: variation, inpainting and continuation in one wrapper."""
+"""Inpainting, continuation and variation, as wrappers around a denoiser."""
 
 from collections.abc import Callable
 
@@ -7,21 +7,21 @@ from torch import Tensor
 
 from unhiss.diffusion.samplers import Denoiser
 
-# Beside a known frame, a free one is let go at this noise level, and each further one earlier.
+# Beside a known frame, a free one is released at this noise level, and each further one earlier.
 _NEAREST_RELEASE, _RELEASE_GROWTH = 0.1, 1.2
 
 
-def hold(denoise: Denoiser, source: Tensor, release: Tensor) -> Denoiser:
+def inpaint(denoise: Denoiser, source: Tensor, release: Tensor) -> Denoiser:
     """Each frame's estimate is `source`'s while the noise is above its level in `release` [frames].
 
     Zero keeps a frame (Song et al. 2021, arXiv:2011.13456, appendix I.2), infinity frees it, and
     a level between varies it (SDEdit, arXiv:2108.01073; by place as in arXiv:2306.00950).
     """
 
-    def held(x: Tensor, sigma: Tensor) -> Tensor:
+    def replaced(x: Tensor, sigma: Tensor) -> Tensor:
         return torch.where(sigma[:, None, None] > release, source, denoise(x, sigma))
 
-    return held
+    return replaced
 
 
 def reveal(given: Callable[[Tensor], Denoiser], frames: Tensor, below: Tensor) -> Denoiser:
@@ -36,12 +36,12 @@ def reveal(given: Callable[[Tensor], Denoiser], frames: Tensor, below: Tensor) -
     return revealed
 
 
-def bridge(source: Tensor, is_known: Tensor, highest: float) -> tuple[Tensor, Tensor]:
-    """A first guess at the unknown frames of magnitudes, and the levels at which to let them go.
+def interpolate_gaps(source: Tensor, is_known: Tensor, highest: float) -> tuple[Tensor, Tensor]:
+    """A first guess at the unknown frames of magnitudes, and the levels at which to release them.
 
     The guess runs straight between the nearest known frames. A network that sees its context only
     through noise would otherwise settle on an outline that does not meet it. Far from them the
-    guess is their mean, let go at `highest`, so that the timbre carries on.
+    guess is their mean, released at `highest`, so that the timbre carries on.
     """
     count = len(is_known)
     frames = torch.arange(count, device=source.device)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from unhiss.audio.mel import LogMel
 from unhiss.audio.stft import Stft
+from unhiss.condition import Condition
 from unhiss.diffusion.phase import (
     LOW_BANDS_FIRST,
     WHOLE_BAND,
@@ -34,6 +35,7 @@ class Representation(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.channels = channels
+        self.log_mel: LogMel | None = None
         self.register_buffer("mean", torch.tensor(0.0))
         self.register_buffer("std", torch.tensor(1.0))
 
@@ -48,6 +50,12 @@ class Representation(nn.Module):
         self, features: Tensor, length: int, mel: Tensor | None, given: Given | None
     ) -> Tensor:
         raise NotImplementedError
+
+    def mel_in(self, condition: Condition) -> Tensor | None:
+        """The mel that this space is relative to, which leads the condition's sequence."""
+        if self.log_mel is None or condition.sequence is None:
+            return None
+        return condition.sequence[:, : len(self.log_mel.filters)]
 
     def encode(self, audio: Tensor, mel: Tensor | None = None) -> Tensor:
         return (self._analyse(audio, mel) - self.mean) / self.std
@@ -141,7 +149,7 @@ class ComplexSpectrum(_Spectral):
 class Magnitudes(_Spectral):
     """Magnitudes alone. Decoding has to find a phase for them.
 
-    The audio is held to the mel, unless that is a predicted one that the network corrects. Stereo
+    The audio must fit the mel, unless that is a predicted one that the network corrects. Stereo
     has those of left minus right too: left and right say where a sound is, but not how wide.
     """
 
@@ -156,7 +164,7 @@ class Magnitudes(_Spectral):
         mel_is_exact: bool = True,
     ) -> None:
         super().__init__(channels, stft, exponent, log_mel)
-        self._holds_to_mel = mel_is_exact and channels == 1  # A mel is of the mono mix.
+        self._must_fit_mel = mel_is_exact and channels == 1  # A mel is of the mono mix.
 
     def shape(self, length: int) -> tuple[int, int]:
         return (2 * self.channels - 1) * self.stft.bins, self.stft.frames(length)
@@ -178,7 +186,7 @@ class Magnitudes(_Spectral):
         stages, steer = WHOLE_BAND, None
         if self.log_mel is not None and mel is not None:
             magnitudes, stages = magnitudes * self._envelope(mel), LOW_BANDS_FIRST
-            bands = self.log_mel.bands(mel[:, None]) if self._holds_to_mel else None
+            bands = self.log_mel.bands(mel[:, None]) if self._must_fit_mel else None
             steer = mel_projection(self.log_mel, magnitudes, bands)
         audio = retrieve_phase(self.stft, magnitudes, length, stages, steer, given, tie)
         return audio[:, : self.channels]

@@ -6,15 +6,17 @@ from itertools import pairwise
 
 from torch import Tensor
 
+from unhiss.registry import register
+
 Denoiser = Callable[[Tensor, Tensor], Tensor]  # (x [B, C, T], sigma [B]) -> clean estimate
 NoiseSource = Callable[[], Tensor]  # fresh unit noise shaped like x
-Sampler = Callable[[Denoiser, Tensor, Sequence[float], NoiseSource], Tensor]
 
 
 def _estimate(denoise: Denoiser, x: Tensor, sigma: float) -> Tensor:
     return denoise(x, x.new_full((len(x),), sigma))
 
 
+@register("sampler", "ancestral")
 def sample_ancestral(
     denoise: Denoiser, x: Tensor, sigmas: Sequence[float], noise: NoiseSource
 ) -> Tensor:
@@ -27,6 +29,7 @@ def sample_ancestral(
     return x
 
 
+@register("sampler", "ddim")
 def sample_ddim(
     denoise: Denoiser, x: Tensor, sigmas: Sequence[float], noise: NoiseSource
 ) -> Tensor:
@@ -36,6 +39,7 @@ def sample_ddim(
     return x
 
 
+@register("sampler", "heun")
 def sample_heun(
     denoise: Denoiser, x: Tensor, sigmas: Sequence[float], noise: NoiseSource
 ) -> Tensor:
@@ -50,6 +54,7 @@ def sample_heun(
     return x
 
 
+@register("sampler", "dpmpp_2m")
 def sample_dpmpp_2m(
     denoise: Denoiser, x: Tensor, sigmas: Sequence[float], noise: NoiseSource
 ) -> Tensor:
@@ -64,11 +69,3 @@ def sample_dpmpp_2m(
             target = clean + stride / (2 * earlier[1]) * (clean - earlier[0])
         x, earlier = target.lerp(x, low / high), (clean, stride)
     return x
-
-
-SAMPLERS: dict[str, Sampler] = {
-    "ancestral": sample_ancestral,
-    "ddim": sample_ddim,
-    "heun": sample_heun,
-    "dpmpp_2m": sample_dpmpp_2m,
-}

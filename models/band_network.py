@@ -6,10 +6,16 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from unhiss.condition import KNOWN_SIGMA, Condition
-from unhiss.models.embedding import rotary_turns, sinusoids
+from unhiss.models.embedding import (
+    TIME_FEATURES,
+    add_sequence,
+    embed_time,
+    rotary_turns,
+    sinusoids,
+    vector_table,
+)
 from unhiss.models.frame import (
     HEAD_WIDTH,
-    TIME_FEATURES,
     Block,
     matrices_for_muon,
     modulated_norm,
@@ -28,13 +34,13 @@ class BandNetwork(nn.Module):
     together, so a convolution over 5 frames and 3 bands corrects both.
     """
 
-    estimates_clean = True
+    estimates_clean = takes_known_frames = True
 
     def __init__(
         self,
         features: int,
-        n_labels: int,
-        most_semitones: int,
+        vector_width: int,
+        sequence_width: int,
         width: int,
         depth: int,
         frames_per_token: int,
@@ -44,8 +50,8 @@ class BandNetwork(nn.Module):
         self.frames_per_token, values = frames_per_token, features * frames_per_token
         self._head_width = HEAD_WIDTH if width % (2 * HEAD_WIDTH) else 2 * HEAD_WIDTH
         self.time = time_mlp()
-        self.labels = nn.Parameter(0.5 * torch.randn(n_labels, TIME_FEATURES)) if n_labels else None
-        self.semitones = nn.Parameter(0.5 * torch.randn(2 * most_semitones + 1, TIME_FEATURES))
+        self.labels = vector_table(vector_width, TIME_FEATURES)
+        self.sequence = nn.Linear(sequence_width, width, bias=False) if sequence_width else None
         self.known = nn.Parameter(0.3 * torch.randn(frames_per_token, width))
         self.embed = nn.Linear(values, width)
         nn.init.normal_(self.embed.weight, std=0.1 * values**-0.5)
@@ -61,7 +67,8 @@ class BandNetwork(nn.Module):
         return matrices_for_muon(self)
 
     def forward(self, x: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
-        frames, context = x.shape[-1], self._context(sigma, condition)
+        frames, time = x.shape[-1], sinusoids(50 + 10 * sigma.log(), TIME_FEATURES)
+        context = embed_time(time, self.time, condition.vector, self.labels)
         known = (
             torch.zeros_like(x[:, :1]) if condition.known is None else condition.known.to(x.dtype)
         )
@@ -69,6 +76,7 @@ class BandNetwork(nn.Module):
         level = torch.where(known > 0, KNOWN_SIGMA, sigma[:, None, None, None])
 
         tokens = self.embed((x * (1 + level**2).rsqrt()).flatten(2)) + known[..., 0] @ self.known
+        tokens = add_sequence(tokens, condition.sequence, self.sequence)
         turns = rotary_turns(tokens.shape[1], self._head_width, x.device)
         for block in self.blocks:
             tokens = block(tokens, context, turns)
@@ -83,14 +91,6 @@ class BandNetwork(nn.Module):
         shift, trust = self.correction(F.silu(hidden)).view(*x.shape, 2).to(x.dtype).unbind(-1)
         estimate = (mean + shift).lerp(x, torch.sigmoid(odds + 2 * trust))
         return rearrange(estimate, "b n p f -> b f (n p)")[..., :frames]
-
-    def _context(self, sigma: Tensor, condition: Condition) -> Tensor:
-        context = self.time(sinusoids(50 + 10 * sigma.log(), TIME_FEATURES))
-        if self.labels is not None and condition.labels is not None:
-            context = context + condition.labels @ self.labels
-        unchanged = len(self.semitones) // 2
-        rows = unchanged if condition.semitones is None else unchanged + condition.semitones
-        return F.silu(context + self.semitones[rows])
 
     def _grouped(self, frames: Tensor) -> Tensor:
         frames = F.pad(frames, (0, -frames.shape[-1] % self.frames_per_token))

@@ -1,18 +1,17 @@
-"""One vector a clip that tells a WaveNet or a SaShiMi the diffusion time and the labels."""
+"""One vector a clip that tells a WaveNet or a SaShiMi the diffusion time and its condition."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unhiss.errors import InputError
-from unhiss.models.embedding import sinusoids
+from unhiss.models.embedding import TIME_FEATURES, embed_time, sinusoids, vector_table
 
-TIME_FEATURES = 128
 CONTEXT_WIDTH = 512
 
 
 class Context(nn.Module):
-    """DiffWave's step embedding (arXiv:2009.09761, section 3.1), with labels added to it.
+    """The layers of `embed_time`, at DiffWave's sizes (arXiv:2009.09761).
 
     The paper's Eq. 8 turns by up to 1e4 radians a step, so it has meaning only at whole steps.
     `whole_steps` uses it, and blends the two nearest steps for any other time. By default the
@@ -21,32 +20,28 @@ class Context(nn.Module):
 
     rates: Tensor | None
 
-    def __init__(self, n_labels: int, whole_steps: bool = False) -> None:
+    def __init__(self, vector_width: int, whole_steps: bool = False) -> None:
         super().__init__()
         self.first = nn.Linear(TIME_FEATURES, CONTEXT_WIDTH)
         self.second = nn.Linear(CONTEXT_WIDTH, CONTEXT_WIDTH)
-        self.labels = nn.Parameter(0.5 * torch.randn(n_labels, CONTEXT_WIDTH)) if n_labels else None
+        self.labels = vector_table(vector_width, CONTEXT_WIDTH)
         # Made once, not on each device: a rate's last bit moves step 50 by 0.05 radians.
         count = TIME_FEATURES // 2
         rates = 10 ** (4 * torch.arange(count) / (count - 1)) if whole_steps else None
         self.register_buffer("rates", rates, persistent=False)
 
-    def forward(self, time: Tensor, labels: Tensor | None) -> Tensor:
-        """`time` [B] and label weights [B, n_labels] -> [B, CONTEXT_WIDTH]."""
-        n_labels = 0 if self.labels is None else len(self.labels)
-        if labels is None:
-            # Zeros rather than a skipped product, so that DDP sees every parameter used.
-            labels = self.first.weight.new_zeros(len(time), n_labels)
-        if labels.ndim != 2 or labels.shape[1] != n_labels:
+    def forward(self, time: Tensor, vector: Tensor | None) -> Tensor:
+        """`time` [B] and `vector` [B, vector_width] -> [B, CONTEXT_WIDTH]."""
+        width = 0 if self.labels is None else len(self.labels)
+        if vector is not None and vector.shape[1:] != (width,):
             raise InputError(
-                f"The label weights have shape {tuple(labels.shape)}, but this network has "
-                f"{n_labels} labels. Pass [batch, {n_labels}] weights, or check dataset.labels."
+                f"The condition's vector has shape {tuple(vector.shape)}, but this network takes "
+                f"[batch, {width}]. Check dataset.labels and model.conditioners."
             )
         features = self._time_features(time).to(self.first.weight.dtype)
-        hidden = self.second(F.silu(self.first(features)))
-        if self.labels is not None:
-            hidden = hidden + labels.to(self.labels.dtype) @ self.labels
-        return F.silu(hidden)
+        return embed_time(
+            features, lambda x: self.second(F.silu(self.first(x))), vector, self.labels
+        )
 
     def _time_features(self, time: Tensor) -> Tensor:
         if self.rates is None:

@@ -1,9 +1,13 @@
-"""Sinusoidal features of a diffusion time, or of a place in a sound."""
+"""Embeddings of a diffusion time, of a condition, and of a place in a sound."""
 
 import math
+from collections.abc import Callable
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+TIME_FEATURES = 128
 
 
 def sinusoids(time: Tensor, size: int) -> Tensor:
@@ -11,6 +15,28 @@ def sinusoids(time: Tensor, size: int) -> Tensor:
     exponents = torch.linspace(0, -math.log(1e4), size // 2, device=time.device)
     angles = time.float()[:, None] * exponents.exp()
     return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
+def vector_table(vector_width: int, width: int) -> nn.Parameter | None:
+    """A row for each value of the condition's vector. Checkpoints know it as `labels`."""
+    return nn.Parameter(0.5 * torch.randn(vector_width, width)) if vector_width else None
+
+
+def embed_time(
+    features: Tensor, mlp: Callable[[Tensor], Tensor], vector: Tensor | None, table: Tensor | None
+) -> Tensor:
+    """DiffWave's step embedding (arXiv:2009.09761, section 3.1), with the vector's rows added."""
+    hidden = mlp(features)
+    if vector is not None and table is not None:
+        hidden = hidden + vector.to(table.dtype) @ table
+    return F.silu(hidden)
+
+
+def add_sequence(tokens: Tensor, sequence: Tensor | None, layer: nn.Module | None) -> Tensor:
+    """Add to each of `tokens` [B, count, width] the mean of the frames that it spans."""
+    if layer is None or sequence is None:
+        return tokens
+    return tokens + layer(F.adaptive_avg_pool1d(sequence, tokens.shape[1]).mT)
 
 
 def rotary_turns(count: int, width: int, device: torch.device) -> Tensor:

@@ -6,10 +6,16 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
-from unhiss.models.embedding import rotate, sinusoids
+from unhiss.models.embedding import (
+    TIME_FEATURES,
+    add_sequence,
+    embed_time,
+    rotate,
+    sinusoids,
+    vector_table,
+)
 
 HEAD_WIDTH = 32
-TIME_FEATURES = 128
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:
@@ -86,19 +92,20 @@ class FrameNetwork(nn.Module):
         self,
         features: int,
         frames: int,
-        n_labels: int = 0,
+        vector_width: int = 0,
         width: int = 192,
         depth: int = 4,
         frames_per_token: int = 2,
         expansion: int = 2,
         complex_input: bool = False,
+        sequence_width: int = 0,
     ) -> None:
         super().__init__()
         self.frames_per_token, self.complex_input = frames_per_token, complex_input
         values = features * frames_per_token
         deviations = values // 2 if complex_input else values
         self.time = time_mlp()
-        self.labels = nn.Parameter(0.5 * torch.randn(n_labels, TIME_FEATURES)) if n_labels else None
+        self.labels = vector_table(vector_width, TIME_FEATURES)
         self.embed = nn.Linear(values + (deviations if complex_input else 0), width)
         nn.init.normal_(self.embed.weight, std=0.1 * self.embed.in_features**-0.5)
         tokens = -(-frames // frames_per_token)
@@ -109,16 +116,16 @@ class FrameNetwork(nn.Module):
         self.log_std = zeroed(nn.Linear(width, deviations))
         nn.init.constant_(self.log_std.bias, -1.0)
         self.own_level = zeroed(nn.Linear(TIME_FEATURES, 1)) if complex_input else None
+        self.sequence = nn.Linear(sequence_width, width, bias=False) if sequence_width else None
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return matrices_for_muon(self)
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         frames = x.shape[-1]
-        context = self.time(sinusoids(time, TIME_FEATURES))
-        if self.labels is not None and condition.labels is not None:
-            context = context + condition.labels @ self.labels
-        context = F.silu(context)
+        context = embed_time(
+            sinusoids(time, TIME_FEATURES), self.time, condition.vector, self.labels
+        )
 
         if self.complex_input:
             real, imaginary = x.chunk(2, dim=1)
@@ -126,6 +133,7 @@ class FrameNetwork(nn.Module):
             x = torch.cat([x, level], dim=1)
         x = F.pad(x, (0, -frames % self.frames_per_token))
         tokens = self.embed(rearrange(x, "b f (n p) -> b n (p f)", p=self.frames_per_token))
+        tokens = add_sequence(tokens, condition.sequence, self.sequence)
         tokens = tokens + self.positions[: tokens.shape[1]]
         for block in self.blocks:
             tokens = block(tokens, context)

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
-from unhiss.models.embedding import sinusoids
-from unhiss.models.frame import TIME_FEATURES, modulated_norm, time_mlp, zeroed
+from unhiss.models.embedding import TIME_FEATURES, embed_time, sinusoids, vector_table
+from unhiss.models.frame import modulated_norm, time_mlp, zeroed
 from unhiss.models.phase_links import PhaseLinks
 
 _TAPS = 5
@@ -34,6 +34,7 @@ class _Block(nn.Module):
 class FrameVocoder(nn.Module):
     """Maps noisy [B, features, frames] and their mel to a mean and a log standard deviation.
 
+    The mel leads the condition's sequence.
     `mel_unit` is the change in a band's natural log that raises its value by one. With `phase`,
     the features are real parts followed by imaginary parts, and that layer puts them out.
     """
@@ -43,17 +44,18 @@ class FrameVocoder(nn.Module):
         features: int,
         n_mels: int,
         mel_unit: float = 1.0,
-        n_labels: int = 0,
+        vector_width: int = 0,
         width: int = 160,
         depth: int = 5,
         expansion: int = 2,
         phase: PhaseLinks | None = None,
+        sequence_width: int = 0,
     ) -> None:
         super().__init__()
-        self.mel_unit, self.phase = mel_unit, phase
+        self.n_mels, self.mel_unit, self.phase = n_mels, mel_unit, phase
         self.time = time_mlp()
-        self.labels = nn.Parameter(0.5 * torch.randn(n_labels, TIME_FEATURES)) if n_labels else None
-        self.embed_mel = nn.Linear(2 * n_mels + 2, width)
+        self.labels = vector_table(vector_width, TIME_FEATURES)
+        self.embed_mel = nn.Linear(max(sequence_width, n_mels) + n_mels + 2, width)
         self.embed = zeroed(nn.Linear(features // 2 if phase else features, width, bias=False))
         self.blocks = nn.ModuleList(_Block(width, expansion) for _ in range(depth))
         self.modulation = zeroed(nn.Linear(TIME_FEATURES, 3 * width))
@@ -68,14 +70,14 @@ class FrameVocoder(nn.Module):
         return [weight for layer in layers for weight in layer.parameters() if weight.ndim == 2]
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
-        assert condition.mel is not None
-        context = self.time(sinusoids(time, TIME_FEATURES))
-        if self.labels is not None and condition.labels is not None:
-            context = context + condition.labels @ self.labels
-        context = F.silu(context)
+        assert condition.sequence is not None
+        context = embed_time(
+            sinusoids(time, TIME_FEATURES), self.time, condition.vector, self.labels
+        )
         gate, scale, shift = self.modulation(context)[:, None].chunk(3, dim=-1)
 
-        frames = self.embed_mel(_shape_of(condition.mel * self.mel_unit).mT)
+        mel, others = condition.sequence.tensor_split([self.n_mels], dim=1)
+        frames = self.embed_mel(torch.cat([_shape_of(mel * self.mel_unit), others], 1).mT)
         level = torch.log1p(torch.add(*x.square().chunk(2, dim=1))) - 0.5 if self.phase else x
         # Under much noise, `x` only distracts from the mel.
         frames = frames.addcmul(self.embed(level.mT), torch.sigmoid(4 * gate - 2))

@@ -20,13 +20,13 @@ from unhiss.models.upsampler import MelUpsampler, upsample_mel
 class _Block(nn.Module):
     """A gated state-space layer, then an MLP, each normalised first and added to its input."""
 
-    def __init__(self, width: int, ff: int, n_mels: int, reach: int | None) -> None:
+    def __init__(self, width: int, ff: int, sequence_width: int, reach: int | None) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
         self.context = nn.Linear(CONTEXT_WIDTH, width)
         self.s4d = S4D(width, reach=reach)
         self.gated = nn.Linear(width, 2 * width)
-        self.mel = nn.Linear(n_mels, width, bias=False) if n_mels else None
+        self.mel = nn.Linear(sequence_width, width, bias=False) if sequence_width else None
         self.mlp = nn.Sequential(
             nn.LayerNorm(width),
             nn.Linear(width, ff * width),
@@ -97,7 +97,7 @@ class _Tier(nn.Module):
 
 
 class SaShiMi(nn.Module):
-    """Maps [B, features, T] to the same shape, for any T. `n_mels=0` takes no mel.
+    """Maps [B, features, T] to the same shape, for any T. `sequence_width=0` takes no mel.
 
     Each stage of `pool` shortens the sequence by its factor and widens it by `expand`. Every tier
     has `n_layers` blocks on the way up, and with `unet` as many on the way down.
@@ -108,8 +108,8 @@ class SaShiMi(nn.Module):
     def __init__(
         self,
         features: int = 1,
-        n_labels: int = 0,
-        n_mels: int = 0,
+        vector_width: int = 0,
+        sequence_width: int = 0,
         d_model: int = 128,
         n_layers: int = 6,
         pool: Sequence[int] = (4, 4),
@@ -120,7 +120,7 @@ class SaShiMi(nn.Module):
         segment_length: int | None = None,
     ) -> None:
         super().__init__()
-        check_sizes({"n_labels": n_labels, "dataset.n_mels": n_mels}, least=0)
+        check_sizes({"vector_width": vector_width, "dataset.n_mels": sequence_width}, least=0)
         check_sizes({"model.d_model": d_model}, least=2)  # Normalising one channel erases it.
         check_sizes(
             {
@@ -139,7 +139,7 @@ class SaShiMi(nn.Module):
             if segment_length is not None:
                 reach = -(-segment_length // self.stride) * math.prod(pool[depth:])
             width = d_model * expand**depth
-            return nn.ModuleList(_Block(width, ff, n_mels, reach) for _ in range(count))
+            return nn.ModuleList(_Block(width, ff, sequence_width, reach) for _ in range(count))
 
         def tiers(depth: int) -> nn.Module:
             if depth == len(pool):
@@ -148,8 +148,8 @@ class SaShiMi(nn.Module):
             width = d_model * expand**depth
             return _Tier(before, tiers(depth + 1), after, width, pool[depth], expand)
 
-        self.context = Context(n_labels)
-        self.upsampler = MelUpsampler(n_mels, mel_upsample) if n_mels else None
+        self.context = Context(vector_width)
+        self.upsampler = MelUpsampler(sequence_width, mel_upsample) if sequence_width else None
         self.embed = nn.Linear(features, d_model)
         self.tiers = tiers(0)
         self.norm = nn.LayerNorm(d_model)
@@ -161,8 +161,8 @@ class SaShiMi(nn.Module):
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> Tensor:
         length = x.shape[-1]
         surplus = -length % self.stride
-        context = self.context(time, condition.labels)
-        mel = upsample_mel(self.upsampler, condition.mel, length)
+        context = self.context(time, condition.vector)
+        mel = upsample_mel(self.upsampler, condition.sequence, length)
         if mel is not None and surplus:
             # Zero is loud in a log-mel, so the padding repeats the last value.
             mel = F.pad(mel.mT, (0, surplus), mode="replicate").mT.contiguous()

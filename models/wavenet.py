@@ -4,15 +4,15 @@ Activations are [B, T, channels] throughout, so every convolution is one matrix 
 """
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
-from unhiss.errors import InputError, suggest
+from unhiss.errors import InputError, suggest, warn_of_this_machine
 from unhiss.models.context import CONTEXT_WIDTH, Context
 from unhiss.models.sizes import check_sizes
 from unhiss.models.upsampler import MelUpsampler, upsample_mel
@@ -39,14 +39,16 @@ def _apply(layer: type[torch.autograd.Function], *inputs: object) -> tuple[Tenso
 class _Layer(nn.Module):
     """A gated, dilated convolution of three taps, giving the next state and adding a skip."""
 
+    has_fast_forms = True
+
     def __init__(
-        self, channels: int, skip_channels: int, n_mels: int, dilation: int, last: bool
+        self, channels: int, skip_channels: int, sequence_width: int, dilation: int, last: bool
     ) -> None:
         super().__init__()
         self.dilation = dilation
         self.context = nn.Linear(CONTEXT_WIDTH, channels)
         self.dilated = _kaiming(3 * channels, 2 * channels)
-        self.mel = _kaiming(n_mels, 2 * channels, bias=False) if n_mels else None
+        self.mel = _kaiming(sequence_width, 2 * channels, bias=False) if sequence_width else None
         # Nothing reads the last layer's residual, and DDP refuses unused parameters.
         self.widths = [0 if last else channels, skip_channels]
         self.out = _kaiming(channels, sum(self.widths))
@@ -54,8 +56,8 @@ class _Layer(nn.Module):
     def forward(
         self, state: Tensor, skips: Tensor, context: Tensor, mel: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """If you change `plain`, call it alone here: the others have gradients written by hand."""
-        if not state.is_cpu or torch.compiler.is_compiling():
+        """`plain` is the definition. The others are faster on a CPU, for as long as they match."""
+        if not (self.has_fast_forms and state.is_cpu) or torch.compiler.is_compiling():
             return self.plain(state, skips, self.context(context), mel)
         with torch.autocast("cpu", enabled=False):  # So small a product is slower in bf16.
             offset = self.context(context.to(self.context.weight.dtype))
@@ -111,8 +113,33 @@ class _Layer(nn.Module):
         return _apply(FusedLayer, state, skips, offset, mel, projected, *weights, self.dilation)
 
 
+@cache
+def _fast_forms_match(plain: Callable[..., tuple[Tensor, Tensor]]) -> bool:
+    """The fast forms have gradients written by hand, and would pass over an edit to `plain`."""
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.device("cpu"),
+    ):
+        torch.default_generator.manual_seed(0)
+        layer, inputs = _Layer(4, 4, 4, 2, False), 3 * torch.randn(4, 2, 9, 4)
+        state, skips, offset, mel = inputs.requires_grad_()
+        results = []
+        for form in partial(plain, layer), layer.tiled:
+            outputs = torch.stack(form(state, skips, offset[:, 0], mel.detach()))
+            (gradient,) = torch.autograd.grad(outputs.square().sum(), inputs, retain_graph=True)
+            results.append(torch.cat([outputs.detach(), gradient]))
+    if not (is_same := torch.allclose(results[0], results[1], rtol=1e-3, atol=1e-2)):
+        warn_of_this_machine(
+            "WaveNet's plain layer was changed, so it runs in place of the faster forms for a CPU."
+        )
+    return is_same
+
+
 class WaveNet(nn.Module):
-    """Maps [B, features, T] to the same shape, for any T. `n_mels=0` takes no mel.
+    """Maps [B, features, T] to the same shape, for any T. `sequence_width=0` takes no mel.
 
     `variant="lmnt"` computes what the `diffwave` package does, so that its checkpoints load: it
     embeds whole steps and blends between them, and its mel frames land half a hop late.
@@ -121,8 +148,8 @@ class WaveNet(nn.Module):
     def __init__(
         self,
         features: int = 1,
-        n_labels: int = 0,
-        n_mels: int = 0,
+        vector_width: int = 0,
+        sequence_width: int = 0,
         res_channels: int = 256,
         skip_channels: int = 256,
         num_res_layers: int = 36,
@@ -131,7 +158,7 @@ class WaveNet(nn.Module):
         variant: str = "paper",
     ) -> None:
         super().__init__()
-        check_sizes({"n_labels": n_labels, "dataset.n_mels": n_mels}, least=0)
+        check_sizes({"vector_width": vector_width, "dataset.n_mels": sequence_width}, least=0)
         check_sizes(
             {
                 "dataset.channels": features,
@@ -144,27 +171,30 @@ class WaveNet(nn.Module):
         if variant not in VARIANTS:
             raise InputError(f"model.variant={variant} is unknown. {suggest(variant, VARIANTS)}")
         lmnt = variant == "lmnt"
-        self.context = Context(n_labels, whole_steps=lmnt)
-        self.upsampler = MelUpsampler(n_mels, mel_upsample, centred=not lmnt) if n_mels else None
+        self.context = Context(vector_width, whole_steps=lmnt)
+        self.upsampler = (
+            MelUpsampler(sequence_width, mel_upsample, centred=not lmnt) if sequence_width else None
+        )
         self.embed = _kaiming(features, res_channels)
         self.layers = nn.ModuleList(
             _Layer(
                 res_channels,
                 skip_channels,
-                n_mels,
+                sequence_width,
                 dilation=2 ** (index % dilation_cycle),
                 last=index == num_res_layers - 1,
             )
             for index in range(num_res_layers)
         )
+        _Layer.has_fast_forms = _fast_forms_match(_Layer.plain)
         self.mix = _kaiming(skip_channels, skip_channels)
         self.out = nn.Linear(skip_channels, features)
         nn.init.zeros_(self.out.weight)
         nn.init.zeros_(self.out.bias)
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> Tensor:
-        context = self.context(time, condition.labels)
-        mel = upsample_mel(self.upsampler, condition.mel, x.shape[-1])
+        context = self.context(time, condition.vector)
+        mel = upsample_mel(self.upsampler, condition.sequence, x.shape[-1])
         state = F.relu(self.embed(x.mT))
         skips = state.new_zeros(*state.shape[:2], self.mix.in_features)
         for layer in self.layers:

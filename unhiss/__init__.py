@@ -11,6 +11,7 @@ from pathlib import Path as _Path
 from typing import TYPE_CHECKING, Any
 
 from unhiss.errors import InputError
+from unhiss.errors import explain_broken_pytorch as _explain_broken_pytorch
 
 # In a checkout four subpackages are links to folders beside this one. Git for Windows writes
 # links as text files.
@@ -22,13 +23,39 @@ if _sys.platform == "darwin":
     _os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
 
 if TYPE_CHECKING:
+    from unhiss.condition import Condition, Sizes
+    from unhiss.conditioning.base import Conditioner
     from unhiss.inference.model import Model, load
+    from unhiss.keys import Option
+    from unhiss.registry import register
+    from unhiss.training.api import train
 
-__all__ = ["InputError", "Model", "load"]
+__all__ = [
+    "Condition",
+    "Conditioner",
+    "InputError",
+    "Model",
+    "Option",
+    "Sizes",
+    "load",
+    "register",
+    "train",
+]
+_MODULES = {
+    "Condition": "condition",
+    "Conditioner": "conditioning.base",
+    "Model": "inference.model",
+    "Option": "keys",
+    "Sizes": "condition",
+    "load": "inference.model",
+    "register": "registry",
+    "train": "training.api",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `--help` and config errors do not wait for torch.
-    if name in __all__:
-        return getattr(_import_module("unhiss.inference.model"), name)
+    if name in _MODULES:
+        with _explain_broken_pytorch():
+            return getattr(_import_module(f"unhiss.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'unhiss' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""What a network is told about the sound that it should produce."""
+"""What a backbone is built for, and what it is told about each sound."""
 
 from typing import NamedTuple
 
@@ -8,14 +8,19 @@ from torch import Tensor
 KNOWN_SIGMA = 0.2
 
 
-class Condition(NamedTuple):
-    """Each part is None for a network that does not take it."""
+class Sizes(NamedTuple):
+    features: int
+    frames: int  # In a training segment.
+    vector_width: int = 0
+    sequence_width: int = 0
 
-    # [B, n_labels] weights: one-hot for a label, a blend for a mixture, zeros for "any sound".
-    labels: Tensor | None = None
-    # [B, n_mels, frames] log-mels. Frame k is centred on sample k * hop_length.
-    mel: Tensor | None = None
-    # [B]: how far the sound was transposed in training. None asks for none.
-    semitones: Tensor | None = None
-    # [B, 1, frames]: which frames are given, and so have noise of `KNOWN_SIGMA` alone.
+
+class Condition(NamedTuple):
+    """The conditioners' values, side by side. A part is None where there are none."""
+
+    vector: Tensor | None = None  # [B, vector_width], for the whole clip
+    # [B, sequence_width, STFT frames]. Frame k is centred on sample k * hop_length.
+    sequence: Tensor | None = None
+    # [B, 1, frames]: which frames are given, and so have noise of `KNOWN_SIGMA` alone. It is only
+    # for a backbone that sets `takes_known_frames`.
     known: Tensor | None = None

@@ -29,10 +29,11 @@ class Rule:
     above: float | None = None
     choices: tuple[str, ...] = ()
     only: tuple[str, ...] = ()  # The backbones or processes that take the key; empty for all.
+    part: str | None = None  # The kind of part that it names. Plugins add to its `choices`.
 
     def allowed(self) -> str:
         if self.high is None:
-            return ", ".join(self.choices)
+            return ", ".join([*self.choices, *["a plugin's"] * bool(self.part)])
         start = f"{self.low:,}" if self.above is None else f"above {self.above:g}, up"
         return " or ".join([*self.choices, f"{start} to {self.high:,}"])
 
@@ -77,7 +78,7 @@ class Key:
             raise InputError(f"{self.name} must be {wanted}, not {value!r}. {self.rule.doc}")
         rule = self.rule
         if isinstance(value, str):
-            if rule.choices and value not in rule.choices:
+            if rule.choices and not rule.part and value not in rule.choices:
                 hint = suggest(value, rule.choices)
                 hint += "" if rule.high is None else f" {rule.doc}"
                 raise InputError(f"{self.name} cannot be {value!r}. {hint}")

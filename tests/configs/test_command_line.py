@@ -7,12 +7,12 @@ import typing
 import pytest
 
 from unhiss import InputError
-from unhiss.assembly.build import BACKBONES, PROCESSES
+from unhiss.assembly.build import PROCESSES
 from unhiss.configs.command_line import parse_jobs
 from unhiss.configs.compose import group_options
 from unhiss.configs.reference import markdown
 from unhiss.configs.schema import KEYS, Config
-from unhiss.diffusion.samplers import SAMPLERS
+from unhiss.registry import PARTS
 from unhiss.training.command import main as train
 
 
@@ -63,7 +63,7 @@ def test_every_numeric_key_refuses_absurd_values_by_name(name):
     is_list = any(typing.get_origin(kind) is list for kind in KEYS[name].kinds)
     for value in (-1000, 1e30, float("nan"), float("inf"), "many", True):
         with pytest.raises(InputError, match=name):
-            Config().set(name, [value] if is_list else value)
+            Config().replace({name: [value] if is_list else value})
 
 
 def test_zero_and_minus_one_are_taken_only_where_they_mean_something():
@@ -71,7 +71,7 @@ def test_zero_and_minus_one_are_taken_only_where_they_mean_something():
         for name, key in KEYS.items():
             is_list = any(typing.get_origin(kind) is list for kind in key.kinds)
             with contextlib.suppress(InputError):
-                Config().set(name, [value] if is_list else value)
+                Config().replace({name: [value] if is_list else value})
                 yield name
 
     assert set(takers(-1)) == {"train.ckpt_iter", "diffusion.noise_mean"}
@@ -183,9 +183,10 @@ def test_a_users_experiment_is_checked_too(own_experiment, text, message):
 
 def test_the_schema_offers_just_the_names_in_the_tables():
     tables = {
-        "model.backbone": BACKBONES,
+        "model.backbone": PARTS["backbone"],
         "diffusion.process": PROCESSES,
-        "generate.sampler": SAMPLERS,
+        "generate.sampler": PARTS["sampler"],
+        "train.weighting": PARTS["weighting"],
     }
     for name, table in tables.items():
         assert set(KEYS[name].rule.choices) == set(table)

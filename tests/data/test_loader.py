@@ -31,8 +31,13 @@ def segments_of(tmp_path_factory, write_audio):
     return make
 
 
-def batch_of(segments, count, n_labels=0):
-    return next(load_batches(segments, [range(count)], n_labels, CPU))
+def batch_of(segments, count):
+    return next(load_batches(segments, [range(count)], CPU))
+
+
+def weights(batch, files):
+    """Each file's share in each example."""
+    return batch.of_files(torch.eye(files))
 
 
 def ramp(length):
@@ -49,15 +54,15 @@ def test_one_shots_start_a_millisecond_before_their_onset(segments_of, tail):
 
 
 def test_long_recordings_are_cropped_anywhere_and_weigh_by_length(segments_of):
-    batch = batch_of(segments_of([ramp(9000), ramp(600)], 1000), 1000, n_labels=2)
-    assert batch.labels.sum(0).tolist() == [900, 100]
-    crops = batch.audio[batch.labels[:, 0] == 1, 0] * 32768 - 1000
+    batch = batch_of(segments_of([ramp(9000), ramp(600)], 1000), 1000)
+    assert weights(batch, 2).sum(0).tolist() == [900, 100]
+    crops = batch.audio[weights(batch, 2)[:, 0] == 1, 0] * 32768 - 1000
     assert (crops.diff() == 1).all()
     assert crops[:, 0].histc(4, 0, 8000).tolist() == pytest.approx([225] * 4, abs=45)
 
 
 def test_each_epoch_has_every_clip_in_a_new_order(segments_of):
-    order = batch_of(segments_of([ramp(50)] * 9, 64), 18, 9).labels.argmax(1).tolist()
+    order = weights(batch_of(segments_of([ramp(50)] * 9, 64), 18), 9).argmax(1).tolist()
     assert sorted(order[:9]) == sorted(order[9:]) == list(range(9))
     assert order[:9] != order[9:]
 
@@ -75,12 +80,12 @@ def test_16_bit_values_cross_as_int16_from_any_container_and_deeper_ones_lose_no
 def test_workers_change_nothing_and_never_repeat_each_other(segments_of, method):
     segments = segments_of([ramp(5000), ramp(3000)], 100, augmentation=EVERY_CHANGE)
     plan = [range(first, first + 4) for first in range(0, 200, 4)]
-    alone = torch.cat([batch.audio for batch in load_batches(segments, plan, 2, CPU)])
+    alone = torch.cat([batch.audio for batch in load_batches(segments, plan, CPU)])
     assert len(pickle.dumps(segments)) < 5000  # The audio stays on disk.
     previous = multiprocessing.get_start_method()
     multiprocessing.set_start_method(method, force=True)
     try:
-        shared = torch.cat([batch.audio for batch in load_batches(segments, plan, 2, CPU, 2)])
+        shared = torch.cat([batch.audio for batch in load_batches(segments, plan, CPU, 2)])
     finally:
         multiprocessing.set_start_method(previous, force=True)
     assert torch.equal(alone, shared)
@@ -101,10 +106,10 @@ def test_gain_polarity_and_shift_cover_their_ranges(segments_of):
 def test_mixup_blends_labels_as_it_blends_audio(segments_of):
     levels = torch.tensor([0.125, 0.25, 0.5])
     clips = [np.full(64, level) for level in levels.tolist()]
-    batch = batch_of(segments_of(clips, 64, augmentation=Augmentation(mixup=1)), 60, 3)
-    torch.testing.assert_close(batch.audio[:, 0, 0], batch.labels @ levels)
-    torch.testing.assert_close(batch.labels.sum(1), torch.ones(60))
-    assert (batch.labels.amax(1) < 0.95).sum() > 20
+    batch = batch_of(segments_of(clips, 64, augmentation=Augmentation(mixup=1)), 60)
+    torch.testing.assert_close(batch.audio[:, 0, 0], weights(batch, 3) @ levels)
+    torch.testing.assert_close(weights(batch, 3).sum(1), torch.ones(60))
+    assert (weights(batch, 3).amax(1) < 0.95).sum() > 20
 
 
 def test_erasing_hides_one_span_of_frames(segments_of):
@@ -116,8 +121,8 @@ def test_erasing_hides_one_span_of_frames(segments_of):
 
 
 def test_repeats_share_a_clip_but_not_a_crop(segments_of):
-    batch = batch_of(segments_of([ramp(1900)] * 4, 1000, repeats=3), 12, 4)
-    clips = batch.labels.argmax(1).reshape(4, 3)
+    batch = batch_of(segments_of([ramp(1900)] * 4, 1000, repeats=3), 12)
+    clips = weights(batch, 4).argmax(1).reshape(4, 3)
     assert (clips == clips[:, :1]).all() and sorted(clips[:, 0].tolist()) == [0, 1, 2, 3]
     assert len(batch.audio.unique(dim=0)) == 12
 
@@ -128,10 +133,10 @@ def test_prefetching_on_cuda_delivers_the_cpus_batches(segments_of, workers):
     segments = segments_of([ramp(30_000)] * 2, 8000, augmentation=EVERY_CHANGE)
     plan = [range(first, first + 16) for first in range(0, 800, 16)]
     device, busy = torch.device("cuda", torch.cuda.device_count() - 1), []
-    for batch in load_batches(segments, plan, 2, device, workers):
+    for batch in load_batches(segments, plan, device, workers):
         torch.ones(2048, 2048, device=device).matrix_power(4)  # Keeps the main stream behind.
         busy.append(batch.audio)
-    expected = [batch.audio for batch in load_batches(segments, plan, 2, CPU)]
+    expected = [batch.audio for batch in load_batches(segments, plan, CPU)]
     torch.testing.assert_close(torch.cat(busy).cpu(), torch.cat(expected))
 
 

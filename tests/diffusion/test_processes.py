@@ -8,6 +8,7 @@ from unhiss.condition import Condition
 from unhiss.diffusion import DDPM
 from unhiss.diffusion.continuous import EDM, RectifiedFlow, VPrediction
 from unhiss.diffusion.diffusion import Diffusion
+from unhiss.diffusion.guidance import guide
 from unhiss.diffusion.representations import Waveform
 
 
@@ -99,12 +100,13 @@ def test_a_gaussian_belief_is_combined_with_the_input_by_bayes_rule():
 @pytest.mark.parametrize("scale", [0.0, 1.0, 3.0])
 def test_guidance_extrapolates_from_the_unlabelled_estimate(scale):
     def belief(condition):
-        mean = 2 + 5 * condition.labels[:, :1, None]
+        mean = 2 + 5 * condition.vector[:, :1, None]
         return mean, torch.full_like(mean, -30)
 
     diffusion = Diffusion(Waveform(1), Returns(belief), EDM())
-    condition = Condition(labels=torch.tensor([[1.0, 0.0]] * 2))
+    condition = Condition(vector=torch.tensor([[1.0, 0.0]] * 2))
+    unlabelled = Condition(vector=torch.zeros(2, 2))
     for max_sigma, when_noisy in (None, 2 + 5 * scale), (4, 7):
-        denoise = diffusion.denoiser(condition, scale, max_sigma)
+        denoise = guide(*map(diffusion.denoiser, [condition, unlabelled]), scale, max_sigma)
         estimates = denoise(torch.zeros(2, 1, 1), torch.tensor([1.0, 9.0]))
         assert estimates.flatten().tolist() == pytest.approx([2 + 5 * scale, when_noisy])

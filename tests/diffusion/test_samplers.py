@@ -10,9 +10,11 @@ from unhiss.diffusion.continuous import EDM, RectifiedFlow, VPrediction
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.noise import SeededNoise
 from unhiss.diffusion.representations import Waveform
-from unhiss.diffusion.samplers import SAMPLERS
+from unhiss.registry import PARTS
 
 MEAN, VARIANCE = 0.3, 0.25
+
+SAMPLERS = {name: part.build for name, part in PARTS["sampler"].items() if not part.plugin}
 
 
 def exact_denoiser(x, sigma):

@@ -9,7 +9,7 @@ import yaml
 
 import unhiss
 from unhiss.evaluation.command import main as evaluate
-from unhiss.inference.sampling import Sample
+from unhiss.inference.pipeline import Sample
 from unhiss.reporting.gallery import Gallery
 from unhiss.storage.history import History
 from unhiss.storage.patterns import matching_paths

@@ -84,7 +84,7 @@ def test_a_sweeps_choice_is_used_for_its_step_unless_overridden(run, more_tones,
     assert widths == ["last", "default", "0.1"]
     assert record["settings"]["generate.guidance"] > 0  # Which would ignore the labels.
     assert list(record["figures"]["kad"]) == ["choice", "last weights", "default average"]
-    assert (run / "evaluation" / "300" / "sweep_1.svg").read_text().count('r="7"') == 4
+    assert (run / "evaluation" / "300" / "sweep_1.svg").read_text().count('id="chosen"') == 4
 
     record["settings"] |= {"generate.steps": 5, "generate.guidance": 4, "generate.sigma_rel": 0}
     (run / "evaluation" / "300" / "sweep_2.json").write_text(json.dumps(record))

@@ -10,7 +10,7 @@ import pytest
 import torch
 from playwright.sync_api import sync_playwright
 
-from unhiss.inference.sampling import Sample
+from unhiss.inference.pipeline import Sample
 from unhiss.reporting.charts import curves, sheet, sweep_charts
 from unhiss.reporting.gallery import Gallery
 from unhiss.reporting.page import write_page

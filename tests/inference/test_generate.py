@@ -1,4 +1,4 @@
-import copy
+import dataclasses
 import os
 import shutil
 import subprocess
@@ -11,11 +11,12 @@ import soundfile
 import torch
 
 import unhiss
-from unhiss.diffusion.samplers import SAMPLERS
+from unhiss.conditioning.request import Request
 from unhiss.inference.command import main as generate
-from unhiss.inference.outputs import write_samples
-from unhiss.inference.sampling import Sample
+from unhiss.inference.outputs import write_takes
+from unhiss.inference.pipeline import Take
 from unhiss.inference.weights import choose_weights
+from unhiss.registry import PARTS, Part
 from unhiss.storage.checkpoint import read_checkpoint
 from unhiss.storage.run_folder import RunFolder
 
@@ -82,10 +83,12 @@ def test_a_seed_gives_the_same_sound_at_any_batch_size_and_count(model, sampler)
 
 
 def test_sharing_out_to_devices_changes_nothing(model):
-    plan = model._plan(copy.deepcopy(model._config), None)
-    plan.config.generate.autoguidance = 1.5
-    plan.count = 7
-    alone, shared = (list(model._sample(plan, [torch.device("cpu")] * n)) for n in (1, 3))
+    request = Request.of(model._config)
+    request = dataclasses.replace(request, autoguidance=1.5, n_samples=7)
+    alone, shared = (
+        [take.joined() for take in model._pipeline.run(request, [torch.device("cpu")] * n)]
+        for n in (1, 3)
+    )
     assert [one[:2] for one in alone] == [one[:2] for one in shared]
     for one, other in zip(alone, shared, strict=True):
         assert (one.audio - other.audio).norm() < BATCH_ROUNDING * one.audio.norm()
@@ -114,8 +117,8 @@ def test_autoguidance_runs_from_the_average_at_a_tenth_of_the_budget(project):
 def weights_with(trained, **settings):
     run = RunFolder(trained.run())
     checkpoint = read_checkpoint(run.checkpoint(300))
-    vars(checkpoint.config.generate).update(settings)
-    return choose_weights(checkpoint, run, checkpoint.config.generate)[0]["embed.weight"]
+    settings = dataclasses.replace(checkpoint.config.generate, **settings)
+    return choose_weights(checkpoint, run, settings)[0]["embed.weight"]
 
 
 def test_smoothing_averages_raw_checkpoints_after_the_given_step(trained):
@@ -179,9 +182,8 @@ def test_the_noise_range_follows_the_segment_and_can_be_changed_for_sampling(
     trained, tmp_path, monkeypatch
 ):
     starts = []
-    monkeypatch.setitem(
-        SAMPLERS, "dpmpp_2m", lambda _, x, sigmas, noise: starts.append(sigmas[0]) or 0 * x
-    )
+    spy = Part(lambda _, x, sigmas, noise: starts.append(sigmas[0]) or 0 * x, (), None)
+    monkeypatch.setitem(PARTS["sampler"], "dpmpp_2m", spy)
     for overrides in [], ["diffusion.sigma_max=9"]:
         trained.generate(*overrides, f"generate.output_dir={tmp_path}")
     assert starts == pytest.approx([round((129 * 33) ** 0.5), 9])
@@ -216,9 +218,10 @@ def test_other_audio_is_never_replaced_and_the_same_audio_never_doubled(trained,
 
 def test_labels_stay_inside_the_folder_and_bad_audio_is_reported(tmp_path, model):
     labels = ["../up", "a/b", "a_b", "..", '<b>&"x', "NUL", "é" * 300]
-    samples = [Sample(0, label, torch.linspace(-1, 2, 99)[None]) for label in labels]
-    samples.append(Sample(1, None, torch.full((1, 99), torch.nan)))
-    written = write_samples(samples, model._plan(model._config, None), tmp_path / "out", 12_345)
+    takes = [Take(0, label, iter([torch.linspace(-1, 2, 99)[None]])) for label in labels]
+    takes.append(Take(1, None, iter([torch.full((1, 99), torch.nan)])))
+    plan = model._pipeline.plan(Request.of(model._config))
+    written = write_takes(takes, plan, model._config, tmp_path / "out", 12_345)
     files = list(tmp_path.rglob("*.wav"))
     assert len(files) == 7 and set(files) == set(tmp_path.glob("out/*/12k_0.wav"))
     np.testing.assert_allclose(soundfile.read(files[0])[0], np.linspace(-0.5, 1, 99), atol=1e-4)

@@ -8,17 +8,19 @@ import soundfile
 import torch
 
 import unhiss
-from unhiss.assembly.build import AudioFormat
+from unhiss.audio.format import AudioFormat
+from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import parse_jobs
 from unhiss.configs.schema import GenerateConfig
-from unhiss.diffusion.inpainting import bridge, hold
+from unhiss.diffusion.inpainting import inpaint, interpolate_gaps
 from unhiss.diffusion.samplers import sample_dpmpp_2m
+from unhiss.editing.chunker import Window
 from unhiss.editing.constraints import given_by
 from unhiss.editing.looping import closed, predict
 from unhiss.editing.sources import Source
 from unhiss.editing.stereo import StereoImage
 from unhiss.editing.timeline import Timeline
-from unhiss.editing.windows import Memory, Window, in_windows
+from unhiss.editing.windows import Memory, render_timeline
 
 
 @pytest.fixture(scope="module")
@@ -40,33 +42,39 @@ def pitch(audio):
     return float(torch.fft.rfft(audio.flatten()).abs().argmax()) * 8000 / audio.numel()
 
 
-def test_a_held_frame_of_gaussian_data_follows_the_exact_flow_from_its_release():
+def test_a_varied_frame_of_gaussian_data_follows_the_exact_flow_from_its_release():
     sigmas, source = torch.logspace(2, -3, 501).tolist(), torch.full((1, 1, 3), 2.0)
-    held = hold(
+    varied = inpaint(
         lambda x, sigma: x / (1 + sigma[:, None, None] ** 2), source, torch.tensor([0, 1, 1e9])
     )
-    result = sample_dpmpp_2m(held, source + 100 * 0.5, [*sigmas, 0], None)
+    result = sample_dpmpp_2m(varied, source + 100 * 0.5, [*sigmas, 0], None)
     expected = torch.tensor([2, (2 + 0.5) / 2**0.5, 52 / 10_001**0.5])
     torch.testing.assert_close(result.flatten(), expected, rtol=0.02, atol=0)
 
 
-def test_a_bridge_runs_straight_between_known_frames_and_holds_the_outer_ones():
+def test_a_guess_runs_straight_between_known_frames_and_repeats_the_outer_ones():
     source = torch.tensor([9.0, 1, 9, 9, 9, 5, 9, 9])[None, None]
-    guess, release = bridge(source, source.flatten() != 9, torch.inf)
+    guess, release = interpolate_gaps(source, source.flatten() != 9, torch.inf)
     assert guess.flatten().tolist() == [1, 1, 2, 3, 4, 5, 5, 5]
     assert release[3] > release[2] == release[4] == release[0] and release[7] > release[6]
 
 
-def test_far_from_known_frames_a_bridge_is_their_mean_and_is_let_go_at_the_highest_level():
+def test_far_from_known_frames_a_guess_is_their_mean_and_is_released_at_the_highest_level():
     source = torch.tensor([1.0, 3, *[9] * 1000])[None, None]
-    guess, release = bridge(source, source.flatten() != 9, 50)
+    guess, release = interpolate_gaps(source, source.flatten() != 9, 50)
     assert guess[0, 0, [0, 1, 2, -1]].tolist() == pytest.approx([1, 3, 3, 2], abs=0.01)
     assert release[-1] == release.max() == 50
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(seed, monkeypatch):
+@pytest.mark.parametrize("first", range(0, 60, 10))
+def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(first, monkeypatch):
     monkeypatch.setattr(StereoImage, "placed", lambda self, sound, there: sound)
+    made, kept = np.sum([check_a_random_timeline(seed) for seed in range(first, first + 10)], 0)
+    assert made > 1000 and kept > 1000
+
+
+def check_a_random_timeline(seed):
+    """Returns how many new samples it has compared, and how many kept ones."""
     random = np.random.default_rng(seed)
     audio = AudioFormat(
         8000, int(random.integers(1, 3)), int(random.choice([64, 2048])), 256, 64, 256
@@ -83,19 +91,20 @@ def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(seed, m
     )
     timeline = Timeline.of(settings, audio, Source(original, rate, ""))
     memory = Memory(audio.segment_length // 4) if seed % 3 else Memory(audio.segment_length // 2, 1)
-    stretches = in_windows(timeline, audio, False, memory, lambda x: torch.full_like(x.audio, 0.5))
-    (result,) = torch.cat(list(stretches), -1)
+    chunks = render_timeline(
+        timeline, audio, False, memory, lambda x: torch.full_like(x.audio, 0.5)
+    )
+    (result,) = torch.cat(list(chunks), -1)
     assert result.shape == (channels, round(settings.seconds * rate))
-    time, is_kept = torch.arange(given) / rate, torch.ones(given, dtype=torch.bool)
+    time = torch.arange(result.shape[1]) / rate
+    is_kept, is_made = time < given / rate - 1e-6, torch.zeros_like(time, dtype=torch.bool)
     for start, end in timeline.made:
         is_kept &= (time < start - 0.0103) | (time > end + 0.0103)
-        inside = result[:, round((start + 0.005) * rate) :][
-            :, : max(0, int((end - start - 0.01) * rate))
-        ]
-        torch.testing.assert_close(
-            inside[:, :-400], torch.full_like(inside, 0.5)[:, :-400], atol=0.03, rtol=0
-        )
-    assert torch.equal(result[:, :given][:, is_kept], original[:, is_kept])
+        # Resamplers ring at the edges, and a loop's last 5 ms lead into its start.
+        is_made |= (time > start + 0.005) & (time < min(end, settings.seconds) - 0.006)
+    assert ((result[:, is_made] - 0.5).abs() < 0.03).all(), seed
+    assert torch.equal(result[:, is_kept], original[:, is_kept[:given]]), seed
+    return int(is_made.sum()), int(is_kept.sum())
 
 
 def test_a_variation_departs_further_with_strength_and_can_change_its_label(model):
@@ -126,8 +135,8 @@ def test_a_long_sound_starts_as_the_short_one_and_is_made_as_it_is_read(model, m
     torch.testing.assert_close(long[..., :1500], short[..., :1500])
     calls, denoise = [], model._diffusion.denoise
     monkeypatch.setattr(model._diffusion, "denoise", lambda *x: calls.append(1) or denoise(*x))
-    monkeypatch.setattr(model._config.generate, "seconds", 3600.0)
-    next(next(model._stream(model._plan(model._config, None))).stretches)
+    request = Request.of(model._config.replace({"generate.seconds": 3600}))
+    next(next(model._pipeline.run(request)).chunks)
     assert len(calls) == 6  # One window: three steps, guided.
 
 
@@ -200,7 +209,9 @@ def test_a_new_loop_keeps_the_attack_of_a_hit_and_not_of_a_drone(tail, first):
     sound = torch.where(torch.arange(2048) < 100, 1.0, tail)[None, None]
     loop = torch.cat(
         list(
-            in_windows(timeline, audio, False, Memory(audio.segment_length // 4), lambda _: sound)
+            render_timeline(
+                timeline, audio, False, Memory(audio.segment_length // 4), lambda _: sound
+            )
         ),
         -1,
     ).flatten()
@@ -210,14 +221,14 @@ def test_a_new_loop_keeps_the_attack_of_a_hit_and_not_of_a_drone(tail, first):
 def test_one_window_fades_into_the_next_with_no_corner():
     audio = AudioFormat(8000, 1, 2048, 256, 64, 256)
     timeline = Timeline.of(GenerateConfig(seconds=1), audio, None)
-    stretches = in_windows(
+    chunks = render_timeline(
         timeline,
         audio,
         False,
         Memory(audio.segment_length // 4),
         lambda one: one.audio * 0 + one.number,
     )
-    stairs = torch.cat(list(stretches), -1).flatten()
+    stairs = torch.cat(list(chunks), -1).flatten()
     assert stairs[-1] > 3 and stairs.diff(n=2).abs().max() < 1e-3  # A straight fade has 1 / 81.
 
 
@@ -235,7 +246,7 @@ def test_a_closed_loop_bends_no_more_at_its_join_than_within(peak):
 
 def test_the_first_guess_of_phase_has_no_cut_beside_a_gap():
     is_blank = (torch.arange(2048) - 1000).abs() < 100
-    window = Window(0, torch.ones(1, 1, 2048), is_blank.float(), is_blank, 0)
+    window = Window(0, 0, torch.ones(1, 1, 2048), is_blank.float(), is_blank, 0)
     guess = given_by(window, AudioFormat(8000, 1, 2048, 256, 64, 256), "cpu").first_guess.flatten()
     assert guess.diff().abs().max() < 0.02 and guess[:800].eq(1).all() and not guess[is_blank].any()
 

@@ -30,7 +30,7 @@ def test_parameter_counts_match_the_recipes(d_model: int, expected: float) -> No
 @pytest.mark.parametrize("length", [1, 48, 101])
 @pytest.mark.parametrize("options", [{}, {"unet": False}, {"pool": ()}, {"pool": (3, 2, 2)}])
 def test_any_length_works_and_trains_every_parameter(length: int, options: dict) -> None:
-    network = tiny(features=2, n_labels=3, n_mels=5, **options)
+    network = tiny(features=2, vector_width=3, sequence_width=5, **options)
     x = torch.randn(2, 2, length)
     condition = Condition(torch.rand(2, 3), torch.randn(2, 5, -(-length // 6)))
     output = network(x, TIME, condition)
@@ -46,7 +46,7 @@ def test_the_output_starts_at_zero() -> None:
 
 
 def test_a_mel_frame_lands_on_its_own_samples_in_every_tier() -> None:
-    network = tiny(n_mels=2, mel_upsample=(8, 8))
+    network = tiny(sequence_width=2, mel_upsample=(8, 8))
     length, frame = 640, 7
     mel = torch.zeros(1, 2, 10)
     mel[..., frame] = 1
@@ -54,7 +54,7 @@ def test_a_mel_frame_lands_on_its_own_samples_in_every_tier() -> None:
     for name, layer in network.named_modules():
         if name.endswith(".mel"):
             layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0, :, 0]))
-    network(torch.zeros(1, 1, length), TIME[:1], Condition(mel=mel))
+    network(torch.zeros(1, 1, length), TIME[:1], Condition(sequence=mel))
 
     assert [len(track) for track in seen] == [640, 160, 40, 160, 640]
     for track in seen:
@@ -70,7 +70,7 @@ def test_segment_length_changes_only_longer_clips() -> None:
 
 
 def test_a_copy_treats_each_clip_alone() -> None:
-    network = tiny(n_labels=2)
+    network = tiny(vector_width=2)
     x, labels = torch.randn(2, 1, 50), torch.eye(2)
     together = network(x, TIME, Condition(labels))
     alone = copy.deepcopy(network)(x[1:], TIME[1:], Condition(labels[1:]))
@@ -79,12 +79,12 @@ def test_a_copy_treats_each_clip_alone() -> None:
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_stays_near_float32(check_autocast, dtype: torch.dtype) -> None:
-    network = tiny(d_model=8, n_labels=2, n_mels=5)
+    network = tiny(d_model=8, vector_width=2, sequence_width=5)
     check_autocast(network, TIME, dtype)
 
 
 def test_hidden_matrices_are_those_between_hidden_layers() -> None:
-    network = tiny(n_labels=2, n_mels=5)
+    network = tiny(vector_width=2, sequence_width=5)
     names = {parameter: name for name, parameter in network.named_parameters()}
     hidden = [names[weight] for weight in network.hidden_matrices()]
     assert {name.split(".")[-2] for name in hidden} == {"gated", "1", "3", "down", "up", "mix"}

@@ -45,7 +45,7 @@ def test_parameter_counts_match_the_recipes(sizes: tuple, expected: float) -> No
 @pytest.mark.parametrize("length", [1, 3, 101])
 @pytest.mark.parametrize("variant", ["paper", "lmnt"])
 def test_any_length_works_and_trains_every_parameter(length: int, variant: str) -> None:
-    network = tiny(features=2, n_labels=3, n_mels=5, variant=variant)
+    network = tiny(features=2, vector_width=3, sequence_width=5, variant=variant)
     x = torch.randn(2, 2, length)
     condition = Condition(torch.rand(2, 3), torch.randn(2, 5, -(-length // 6)))
     output = network(x, TIME, condition)
@@ -58,7 +58,7 @@ def test_any_length_works_and_trains_every_parameter(length: int, variant: str) 
 @pytest.mark.parametrize(("length", "n_mels"), [(1, 5), (3, 0), (23, 5), (40, 0)])
 def test_the_tiled_layer_gives_the_plain_ones_values_and_gradients(monkeypatch, length, n_mels):
     monkeypatch.setattr("unhiss.models.wavenet_tiles._ROWS", 3)  # Fewer than a tap reaches.
-    network = tiny(features=2, n_labels=3, n_mels=n_mels)
+    network = tiny(features=2, vector_width=3, sequence_width=n_mels)
     x, weights = torch.randn(2, 2, 2, length)
     condition = Condition(torch.rand(2, 3), torch.randn(2, 5, 7) if n_mels else None)
 
@@ -75,8 +75,8 @@ def test_the_tiled_layer_gives_the_plain_ones_values_and_gradients(monkeypatch, 
 
 
 def test_in_bf16_the_tiled_layer_is_about_as_exact_as_the_plain_one(monkeypatch):
-    network, (x, weights) = tiny(n_mels=5), torch.randn(2, 2, 1, 400)
-    condition = Condition(mel=torch.randn(2, 5, 100))
+    network, (x, weights) = tiny(sequence_width=5), torch.randn(2, 2, 1, 400)
+    condition = Condition(sequence=torch.randn(2, 5, 100))
 
     def results(is_half):
         with torch.autocast("cpu", enabled=is_half):
@@ -97,9 +97,9 @@ def test_a_mel_is_stretched_once_and_projected_once_as_far_as_there_is_room(
 ):
     monkeypatch.setattr("unhiss.runtime.sampling_cache._ROOM", room)
     network, x, condition = (
-        tiny(n_mels=5),
+        tiny(sequence_width=5),
         torch.randn(2, 1, 20),
-        Condition(mel=torch.rand(2, 5, 4)),
+        Condition(sequence=torch.rand(2, 5, 4)),
     )
     expected, stretched = network(x, TIME, condition), []
     network.upsampler.register_forward_hook(lambda *_: stretched.append(1))
@@ -142,7 +142,7 @@ def test_the_receptive_field_is_the_sum_of_the_dilations_each_way() -> None:
 
 
 def test_no_labels_are_zero_weights_and_a_copy_agrees() -> None:
-    network, x = tiny(n_labels=2), torch.randn(2, 1, 20)
+    network, x = tiny(vector_width=2), torch.randn(2, 1, 20)
     output = network(x, TIME, Condition())
     output.sum().backward()
     assert all(parameter.grad is not None for parameter in network.parameters())
@@ -160,12 +160,12 @@ def test_the_upsampler_starts_by_interpolating_between_frame_centres(strides: tu
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_stays_near_float32(check_autocast, dtype: torch.dtype) -> None:
-    network = tiny(n_labels=2, n_mels=5)
+    network = tiny(vector_width=2, sequence_width=5)
     check_autocast(network, TIME, dtype)
 
 
 def test_hidden_matrices_are_those_between_hidden_layers() -> None:
-    network = tiny(n_labels=2, n_mels=5)
+    network = tiny(vector_width=2, sequence_width=5)
     names = {parameter: name for name, parameter in network.named_parameters()}
     inner = [f"layers.{index}.{part}.weight" for index in range(4) for part in ("dilated", "out")]
     assert [names[weight] for weight in network.hidden_matrices()] == [*inner, "mix.weight"]
@@ -176,24 +176,24 @@ def test_hidden_matrices_are_those_between_hidden_layers() -> None:
 )
 def test_bad_settings_name_their_key(key: str, value: object) -> None:
     with pytest.raises(InputError, match=f"model.{key}"):
-        tiny(n_mels=5, **{key: value})
+        tiny(sequence_width=5, **{key: value})
 
 
 @pytest.mark.parametrize(
     ("n_mels", "condition", "key"),
     [
         (5, Condition(), "generate.input"),
-        (5, Condition(mel=torch.zeros(2, 4, 9)), "dataset.n_mels"),
-        (5, Condition(mel=torch.zeros(2, 5, 8)), "model.mel_upsample"),
-        (0, Condition(mel=torch.zeros(2, 5, 9)), "model.unconditional"),
-        (0, Condition(labels=torch.eye(2)), "dataset.labels"),
+        (5, Condition(sequence=torch.zeros(2, 4, 9)), "dataset.n_mels"),
+        (5, Condition(sequence=torch.zeros(2, 5, 8)), "model.mel_upsample"),
+        (0, Condition(sequence=torch.zeros(2, 5, 9)), "model.unconditional"),
+        (0, Condition(vector=torch.eye(2)), "dataset.labels"),
     ],
 )
 def test_a_condition_that_does_not_fit_is_refused(
     n_mels: int, condition: Condition, key: str
 ) -> None:
     with pytest.raises(InputError, match=key):
-        tiny(n_mels=n_mels)(torch.zeros(2, 1, 50), TIME, condition)
+        tiny(sequence_width=n_mels)(torch.zeros(2, 1, 50), TIME, condition)
 
 
 def their_network(**overrides: Any) -> Any:
@@ -210,7 +210,7 @@ def converted(loaded: object) -> WaveNet:
     config, weights, _ = convert_diffwave(loaded, PATH)
     model = config["model"]
     network = WaveNet(
-        n_mels=0 if model["unconditional"] else config["dataset"]["n_mels"],
+        sequence_width=0 if model["unconditional"] else config["dataset"]["n_mels"],
         **{key: model[key] for key in (*SIZES, "mel_upsample", "variant")},
     )
     network.load_state_dict(weights)
@@ -223,7 +223,7 @@ def test_it_matches_the_diffwave_package_at_its_default_size(step: Tensor) -> No
     theirs = their_network()
     audio, mel = torch.randn(1, 768), torch.rand(1, 80, 3)
     expected = theirs(audio, mel, step)
-    actual = converted(theirs.state_dict())(audio[:, None], step.float(), Condition(mel=mel))
+    actual = converted(theirs.state_dict())(audio[:, None], step.float(), Condition(sequence=mel))
     assert expected.std() > 0.1
     torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4)
 
@@ -238,7 +238,7 @@ def test_a_file_saved_by_the_diffwave_learner_loads(
         residual_channels=6,
         residual_layers=5,
         dilation_cycle_length=3,
-        n_mels=7,
+        sequence_width=7,
         sample_rate=16000,
         noise_schedule=betas,
     )
@@ -256,7 +256,7 @@ def test_a_file_saved_by_the_diffwave_learner_loads(
     assert (config["diffusion"]["train_betas"], config["diffusion"]["T"]) == (betas, 3)
     expected = {"sampling_rate": 16000, "mel_fmax": 8000, "n_mels": 7, "segment_length": 62 * 256}
     assert expected.items() <= config["dataset"].items()
-    actual = converted(loaded)(audio[:, None], steps.float(), Condition(mel=mel))
+    actual = converted(loaded)(audio[:, None], steps.float(), Condition(sequence=mel))
     torch.testing.assert_close(actual, theirs(audio, mel, steps), rtol=0, atol=1e-4)
 
 
@@ -293,3 +293,18 @@ def test_altered_diffwave_checkpoints_are_refused_by_name() -> None:
 def test_other_files_are_not_taken_for_diffwave() -> None:
     others = [None, [1], torch.zeros(1), {}, {"model": "wavenet"}, tiny().state_dict()]
     assert not any(is_diffwave(loaded) for loaded in others)
+
+
+def test_an_edit_to_the_plain_layer_takes_effect_on_a_cpu(monkeypatch):
+    network, x, plain = tiny(), torch.randn(2, 1, 20), _Layer.plain
+    before = network(x, TIME, Condition())
+
+    def edited(self, state, skips, offset, mel):
+        return plain(self, state, skips, 2 * offset, mel)
+
+    monkeypatch.setattr(_Layer, "plain", edited)
+    monkeypatch.setattr(_Layer, "has_fast_forms", True)  # To be restored afterwards.
+    with pytest.warns(match="plain layer was changed"):
+        rebuilt = tiny()
+    rebuilt.load_state_dict(network.state_dict())
+    assert not torch.allclose(rebuilt(x, TIME, Condition()), before, atol=1e-3)

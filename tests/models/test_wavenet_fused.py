@@ -106,7 +106,7 @@ def network_and_inputs(channels=16, n_mels=16):
     torch.manual_seed(0)
     network = WaveNet(1, 0, n_mels, channels, 32, 4, 3, (2, 3))
     torch.nn.init.normal_(network.out.weight)
-    condition = Condition(mel=torch.randn(2, n_mels, 50))
+    condition = Condition(sequence=torch.randn(2, n_mels, 50))
     return network, (torch.randn(2, 1, 300), torch.tensor([3.0]), condition)  # One time for both.
 
 
@@ -133,7 +133,7 @@ def test_other_widths_are_left_to_pytorch(calls, sizes):
 def test_a_mel_for_too_few_clips_never_reaches_the_kernels(calls):
     network, (x, time, condition) = network_and_inputs()
     with torch.autocast("cpu"), pytest.raises(IndexError):
-        network(x, time, Condition(mel=condition.mel[:1]))
+        network(x, time, Condition(sequence=condition.sequence[:1]))
     assert not calls
 
 

@@ -5,9 +5,10 @@ import torch
 from unhiss.assembly.build import build_diffusion
 from unhiss.assembly.recordings import Recordings
 from unhiss.condition import KNOWN_SIGMA, Condition
+from unhiss.conditioning.conditioning import Conditioning
 from unhiss.configs.compose import compose_config
 from unhiss.diffusion.diffusion import Diffusion
-from unhiss.editing.constraints import OUTLINE_SIGMA, Anchor
+from unhiss.editing.constraints import OUTLINE_SIGMA, Constraint
 from unhiss.models.embedding import rotary_turns, rotate
 from unhiss.training.distributed import World
 from unhiss.training.examples import example_sources
@@ -17,9 +18,9 @@ def sources(folder, **settings):
     keys = {"experiment": "folder", "model": "bands_small", "dataset.data_path": str(folder)}
     config = compose_config(keys | {"model.width": 32, "model.depth": 1} | settings)
     data = Recordings(config, print).open(config)
-    diffusion = build_diffusion(config, 0)
+    diffusion = build_diffusion(data.config, Conditioning(data.config, {}))
     world = World(torch.device("cpu"))
-    return diffusion, *example_sources(config, data, diffusion.representation, world)
+    return diffusion, *example_sources(data, diffusion.representation, world)
 
 
 def test_rotary_products_depend_on_the_distance_alone():
@@ -105,6 +106,6 @@ def test_known_frames_are_shown_nearly_clean_and_cost_nothing(tmp_path, write_au
 
 def test_a_gap_sees_all_around_it_and_a_continuation_first_sees_only_the_last_frames():
     release = torch.tensor([1e-6] * 20 + [torch.inf] * 5 + [1e-6] * 5)
-    gap, continuation = Anchor(None, release), Anchor(None, release[:25])
+    gap, continuation = Constraint(None, release), Constraint(None, release[:25])
     assert gap.shown_below().tolist() == [torch.inf] * 20 + [0] * 5 + [torch.inf] * 5
     assert continuation.shown_below().tolist() == [OUTLINE_SIGMA] * 4 + [torch.inf] * 16 + [0] * 5

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import unhiss
-from unhiss.assembly.build import BACKBONES
+from unhiss.assembly import backbones
+from unhiss.condition import Sizes
 from unhiss.configs.command_line import parse_jobs
 from unhiss.storage.names import run_folder
 
@@ -42,8 +43,9 @@ def test_run_names_and_sizes_are_those_of_diffwave_sashimi(overrides, name, mill
     (job,) = parse_jobs("", overrides.split())
     assert run_folder(job.config, has_labels=False).as_posix() == f"exp/{name}"
     if millions:
+        build = getattr(backbones, job.config.model.backbone)
         with torch.device("meta"):
-            backbone = BACKBONES[job.config.model.backbone](job.config, 1, 16_000, 0)
+            backbone = build(Sizes(1, 16_000, 0, 80 * job.config.is_paired), job.config.settings())
         assert sum(p.numel() for p in backbone.parameters()) == pytest.approx(
             millions * 1e6, rel=0.04
         )
@@ -63,7 +65,7 @@ def test_foreign_newer_and_pickled_files_are_refused_and_nothing_runs(trained, t
         "pickled objects": ours | {"labels": Trap(tmp_path / "ran")},
         "neither Unhiss nor": {"weight": torch.zeros(1)},
         "Upgrade Unhiss": ours | {"format_version": 99},
-        "do not fit": ours | {"labels": ["one"]},
+        "do not fit": ours | {"conditioners": {"label": {"labels": ["one"]}}},
     }
     for message, contents in cases.items():
         torch.save(contents, tmp_path / "file.pkl")
@@ -72,7 +74,6 @@ def test_foreign_newer_and_pickled_files_are_refused_and_nothing_runs(trained, t
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.xfail(reason="The packages are being split.")
 def test_imports_point_one_way(repo):
     independent = ["data", "models", "diffusion", "ema"]
     order = ["runtime", "audio", "configs", *independent, "editing", "conditioning", "storage"]

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import resource
 import shutil
 import signal
 
@@ -120,6 +119,7 @@ def test_a_review_that_was_cut_off_is_made_up_for(project, refusal, monkeypatch)
 
 
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole(project):
+    resource = pytest.importorskip("resource")
     project.train("train.n_iters=1")
     before = stored(project.run())
     most = min(map(len, before.values())) // 2

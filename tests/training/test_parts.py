@@ -6,8 +6,8 @@ import torch
 from unhiss import InputError
 from unhiss.runtime.devices import choose_device, choose_precision
 from unhiss.training.distributed import World, relaunch_on_every_gpu
+from unhiss.training.examples import validation_plan
 from unhiss.training.muon import Muon, orthogonalise
-from unhiss.training.validation import validation_plan
 
 
 @pytest.mark.parametrize("shape", [(3, 16, 48), (3, 48, 16)])

@@ -1,7 +1,6 @@
 import contextlib
 import json
 import os
-import pty
 import shutil
 import signal
 
@@ -122,7 +121,7 @@ def test_labels_are_hidden_as_often_as_asked(project, monkeypatch):
     seen, forward = [], Diffusion.forward
 
     def spy(self, audio, condition, *rest):
-        seen.append(condition.labels.sum(1))
+        seen.append(condition.vector.sum(1))
         return forward(self, audio, condition, *rest)
 
     monkeypatch.setattr(Diffusion, "forward", spy)
@@ -191,7 +190,7 @@ def test_a_signal_during_the_last_validation_ends_a_multirun(project, refusal, m
 
 
 def test_a_terminal_gets_a_bar(project, monkeypatch):
-    reader, writer = pty.openpty()
+    reader, writer = pytest.importorskip("pty").openpty()
     with os.fdopen(writer, "w") as terminal:
         monkeypatch.setattr("sys.stderr", terminal)
         monkeypatch.setattr("tqdm.std._screen_shape_wrapper", lambda: lambda file: (80, 24))

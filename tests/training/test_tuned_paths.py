@@ -176,8 +176,8 @@ def test_cuda_follows_the_plain_steps_and_never_waits(
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert sum(bool(half._graph) for half in trainer._graphs or ()) == 2 * has_graphs
-    replayed = torch.tensor([[step["loss"], step["grad_norm"]] for step in trainer.take_steps()])
-    torch.testing.assert_close(replayed, plain, rtol=2e-3, atol=0)
+    recorded = torch.tensor([[step["loss"], step["grad_norm"]] for step in trainer.take_steps()])
+    torch.testing.assert_close(recorded, plain, rtol=2e-3, atol=0)
 
 
 @needs_cuda
@@ -230,7 +230,7 @@ def test_sampling_from_a_cuda_graph_gives_the_plain_sound(new_trainer, graphs_al
         name: x + 0.03 * torch.randn_like(x) for name, x in checkpoint.model_state_dict.items()
     }
     for setting in False, True:
-        checkpoint.config.set("generate.compile", setting)
+        checkpoint.config = checkpoint.config.replace({"generate.compile": setting})
         model = unhiss.Model(checkpoint, weights, torch.device("cuda"))
         sounds.append(model.generate(2, steps=8))
     assert (sounds[0] - sounds[1]).norm() < 1e-3 * sounds[0].norm()

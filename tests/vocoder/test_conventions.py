@@ -8,7 +8,7 @@ import torch
 from torchaudio.transforms import MelSpectrogram
 
 from unhiss import InputError
-from unhiss.assembly.build import build_mel
+from unhiss.audio.format import build_mel
 from unhiss.conditioning.mel_range import diagnose_range, measure_range
 from unhiss.configs.command_line import parse_jobs
 from unhiss.data.mel_files import as_mels
@@ -18,9 +18,8 @@ AUDIO = np.random.default_rng(0).standard_normal(6000).astype(np.float32) * np.h
 
 def dataset_of(*overrides):
     (job,) = parse_jobs("", ["experiment=vocoder", *overrides])
-    dataset = job.config.dataset
-    dataset.win_length = dataset.win_length or dataset.filter_length
-    return dataset
+    window = job.config.dataset.win_length or job.config.dataset.filter_length
+    return job.config.replace({"dataset.win_length": window}).settings()
 
 
 def bands(audio, rate, n_mels, fmin, fmax, size=1024, hop=256, window=None, center=True, **filters):
@@ -74,7 +73,7 @@ def test_each_convention_matches_an_independent_one(overrides):
 def test_the_default_mel_is_that_of_the_ljspeech_recipe():
     (job,) = parse_jobs("", ["experiment=ljspeech"])
     audio = torch.tensor(AUDIO).float()[None, None]
-    assert torch.equal(build_mel(dataset_of())(audio), build_mel(job.config.dataset)(audio))
+    assert torch.equal(build_mel(dataset_of())(audio), build_mel(job.config.settings())(audio))
 
 
 def test_styles_with_the_same_filters_convert_exactly():

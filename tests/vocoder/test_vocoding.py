@@ -6,13 +6,13 @@ import soundfile
 import torch
 
 import unhiss
-from unhiss.assembly.build import AudioFormat, build_mel
+from unhiss.audio.format import AudioFormat, build_mel
 from unhiss.audio.mel import LogMel
 from unhiss.audio.stft import Stft
 from unhiss.conditioning.mel_reader import MelReader
 from unhiss.diffusion.phase import LOW_BANDS_FIRST, mel_projection, retrieve_phase
-from unhiss.editing import following as pieces
-from unhiss.editing.following import MelInput, in_pieces
+from unhiss.editing import tracks
+from unhiss.editing.tracks import Track, render_track
 
 LOG_MEL = LogMel(Stft(256, 64, 256, "reflect"), 8000, 24, 0, 4000, "tacotron2")
 
@@ -41,12 +41,16 @@ def test_it_learns_and_its_audio_has_the_mel_at_any_gain(vocoder, voice):
         assert mel_error(audio, mel + shift).mean() < 0.05
 
 
-def test_holding_the_bands_fits_the_mel_better_than_holding_the_magnitudes(voice):
+def test_keeping_the_bands_fits_the_mel_better_than_keeping_the_magnitudes(voice):
     mel = mel_of(voice())
     guess = LOG_MEL.envelope(mel)
     plain = retrieve_phase(LOG_MEL.stft, guess, 8000)
     held = retrieve_phase(
-        LOG_MEL.stft, guess, 8000, LOW_BANDS_FIRST, mel_projection(LOG_MEL, guess, mel)
+        LOG_MEL.stft,
+        guess,
+        8000,
+        LOW_BANDS_FIRST,
+        mel_projection(LOG_MEL, guess, LOG_MEL.bands(mel)),
     )
     assert mel_error(held, mel).mean() < 0.4 * mel_error(plain, mel).mean()
 
@@ -150,20 +154,22 @@ def test_hifigans_frames_land_where_its_audio_was(vocoder, voice):
 
 
 @pytest.mark.parametrize(("size", "hop"), [(256, 64), (551, 275), (1024, 2048)])
-def test_pieces_cover_the_output_once_and_in_order(size, hop, monkeypatch):
-    monkeypatch.setattr(pieces, "BLOCKS_IN_A_PIECE", 2)
+def test_chunks_cover_the_output_once_and_in_order(size, hop, monkeypatch):
+    monkeypatch.setattr(tracks, "BLOCKS_IN_A_CHUNK", 2)
     audio = AudioFormat(8000, 1, 1024, size, hop, size)
-    stride = 2 * pieces.block_frames(audio)
+    stride = 2 * tracks.block_frames(audio)
 
-    def render(piece):  # Each sample holds its own place, which the ramp of a mel gives away.
-        assert Stft(size, hop, size).frames(piece.length) == piece.mel.shape[1] <= 2 * stride
-        rising = int((piece.mel[0].diff() > 0).int().argmax())
-        return (piece.mel[0, rising] - rising) * hop + torch.arange(piece.length).double()
+    def render(window, blocks, head):  # Each sample holds its place, which a ramp gives away.
+        length = len(window.newness)
+        assert audio.frames(length) == Stft(size, hop, size).frames(length) <= 2 * stride
+        (ramp,) = mel.frames(window.start // hop, audio.frames(length))
+        rising = int((ramp.diff() > 0).int().argmax())
+        return ((ramp[rising] - rising) * hop + torch.arange(length).double())[None, None]
 
     for frames in [2, *range(stride - 6, stride + 3), 3 * stride + 1]:
         for offset in 0, hop // 2:
-            mel = MelInput.whole(torch.arange(frames).double()[None], audio, offset)
-            joined = torch.cat(list(in_pieces(mel, audio, render)))
+            mel = Track.whole(torch.arange(frames).double()[None], audio, offset)
+            joined = torch.cat(list(render_track(mel, audio, 1, render)), -1).flatten()
             torch.testing.assert_close(joined, torch.arange(frames * hop).double() - offset)
 
 
@@ -172,9 +178,9 @@ def test_joins_are_as_clean_as_the_rest(untrained, voice, monkeypatch, experimen
     untrained.train(f"experiment={experiment}", "train.n_iters=20")
     model, mel = unhiss.load(untrained.run()), mel_of(voice(6))
     whole = model.generate(mel=mel, steps=3)
-    monkeypatch.setattr(pieces, "BLOCKS_IN_A_PIECE", 1)
+    monkeypatch.setattr(tracks, "BLOCKS_IN_A_CHUNK", 1)
     joined = model.generate(mel=mel, steps=3)
-    if experiment == "vocoder_phase":  # The pieces share their noise, and so agree.
+    if experiment == "vocoder_phase":  # The chunks share their noise, and so agree.
         assert (joined - whole).abs().max() < 1e-3 * whole.abs().max()
     else:
         at_joins = [frame + 128 * join - 3 for join in range(1, 6) for frame in range(-2, 4)]
@@ -185,7 +191,7 @@ def test_joins_are_as_clean_as_the_rest(untrained, voice, monkeypatch, experimen
 def test_a_recordings_mel_is_the_same_in_blocks(vocoder, voice, write_audio, tmp_path, monkeypatch):
     monkeypatch.setattr("unhiss.data.decode._BLOCK", 700)
     path = write_audio(tmp_path / "a.wav", voice(), subtype="FLOAT")
-    reader = MelReader(unhiss.load(vocoder.run())._config, [], "")
+    reader = MelReader(unhiss.load(vocoder.run())._config, [])
     torch.testing.assert_close(
         reader.from_recording(path).values, mel_of(voice()), atol=1e-4, rtol=0
     )
@@ -223,7 +229,7 @@ def test_the_phase_recipe_learns_without_phase_retrieval(untrained, voice, monke
 def test_any_format_trains_and_gives_a_hop_for_each_frame(untrained, voice, overrides, hop):
     untrained.train(f"dataset.hop_length={hop}", "train.n_iters=2", *overrides.split())
     model = unhiss.load(untrained.run())
-    mel = build_mel(model._config.dataset)(torch.tensor(voice())[None, None])
+    mel = build_mel(model._config.settings())(torch.tensor(voice())[None, None])
     for frames in 1, 7:
         audio = model.generate(2, mel=mel[..., :frames], steps=2, sampler="ancestral")
         assert audio.shape == (2, 1 + ("channels" in overrides), frames * hop)

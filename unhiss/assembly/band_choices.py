@@ -20,22 +20,22 @@ _SEMITONES = {10: 4, 120: 2}  # By the minutes of audio that a folder falls shor
 
 def choose_for_bands(
     config: Config, corpus: Corpus, ranges: np.ndarray, report: Callable[[str], None]
-) -> None:
+) -> Config:
     """Fill the keys that are null, from the training audio's rows of (clip, start, end)."""
-    dataset, rate = config.dataset, corpus.rate
+    dataset, rate, chosen = config.dataset, corpus.rate, {}
     lengths = np.sort(ranges[:, 2] - ranges[:, 1])
     if dataset.filter_length is None and dataset.win_length is None:
         long = 2 ** round(math.log2(_NOTE_WINDOW_SECONDS * rate))
         excerpts = Segments(corpus, ranges, np.zeros(len(corpus.lengths), int), 16 * long)
         holds_notes = _spread(excerpts, long) < _spread(excerpts, long // 4)
-        dataset.filter_length = long if holds_notes else long // 2
+        size = chosen["dataset.filter_length"] = long if holds_notes else long // 2
         why = "tell pitches apart" if holds_notes else "follow sounds that change quickly"
-        report(f"Chose a window of {1000 * dataset.filter_length / rate:.0f} ms, to {why}.")
+        report(f"Chose a window of {1000 * size / rate:.0f} ms, to {why}.")
     if dataset.segment_length is None:
-        # Half of the audio lies in stretches this long. Transposing up shortens them.
+        # Half of the audio lies in spans this long. Transposing up shortens them.
         usual = 0.85 * lengths[lengths.cumsum().searchsorted(lengths.sum() / 2)] / rate
         seconds = min(max(usual, SHORTEST_SECONDS), _LONGEST_SECONDS)
-        dataset.segment_length = math.ceil(seconds * rate)
+        chosen["dataset.segment_length"] = math.ceil(seconds * rate)
         why = (
             "to keep a key and a pulse"
             if usual >= seconds == _LONGEST_SECONDS
@@ -44,12 +44,14 @@ def choose_for_bands(
         report(f"Chose to learn up to {seconds:.0f} s at once, {why}.")
     if config.augment.transpose is None:
         minutes = lengths.sum() / rate / 60
-        config.augment.transpose = next((n for few, n in _SEMITONES.items() if minutes < few), 0)
-        if config.augment.transpose:
+        semitones = next((n for few, n in _SEMITONES.items() if minutes < few), 0)
+        chosen["augment.transpose"] = semitones
+        if semitones:
             report(
-                f"Chose to learn it transposed by up to {config.augment.transpose} semitones too, "
+                f"Chose to learn it transposed by up to {semitones} semitones too, "
                 f"as {minutes:.1f} min would soon be known by heart."
             )
+    return config.replace(chosen)
 
 
 def _spread(excerpts: Segments, window: int) -> float:

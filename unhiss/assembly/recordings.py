@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from unhiss.assembly.band_choices import choose_for_bands
-from unhiss.assembly.build import AudioFormat, build_mel, clip_length, describe_mel
+from unhiss.assembly.build import clip_length
 from unhiss.assembly.choices import choose_format, choose_noise_levels
+from unhiss.audio.format import AudioFormat, build_mel
+from unhiss.conditioning.base import Files
 from unhiss.configs.schema import Config, DatasetConfig
 from unhiss.data import splits
 from unhiss.data.augmentation import Augmentation
@@ -29,13 +31,12 @@ from unhiss.errors import InputError, abridge
 from unhiss.paths import user_path
 
 _LONG_SECONDS = 120
-_PIECE_SECONDS = 30
+_TRACK_SECONDS = 30
 
 
-@dataclass
-class Splits:
-    training: Segments
-    validation: Segments | None
+@dataclass(frozen=True)
+class Splits(Files):
+    config: Config  # With what the data decided filled in.
     fingerprints: Tensor
 
 
@@ -68,8 +69,7 @@ class Recordings:
             self._mel_paths = pair_mels(self._mel_root, [clip.path for clip in self.clips], report)
             self.clips = [clip for clip in self.clips if clip.path in self._mel_paths]
         paths = [clip.path for clip in self.clips]
-        is_vocoder = not config.model.unconditional
-        source = "none" if is_vocoder and dataset.labels == "auto" else dataset.labels
+        source = "none" if config.is_paired and dataset.labels == "auto" else dataset.labels
         self._file_labels = assign_labels(self.root, paths, source, report)
         self.labels = sorted({label for label in self._file_labels if label})
         self._corpus: Corpus | None = None
@@ -114,15 +114,15 @@ class Recordings:
         return self._corpus
 
     def open(self, config: Config, describe: bool = True) -> Splits:
-        """Fill the keys that `config` leaves to the data, and decode the files to its format."""
-        dataset = config.dataset
-        corpus = self.corpus(dataset)
-        dataset.sampling_rate, dataset.channels = corpus.rate, corpus.channels
+        """Choose the keys that `config` leaves to the data, and decode the files to that format."""
+        corpus = self.corpus(dataset := config.dataset)
+        form = {"dataset.sampling_rate": corpus.rate, "dataset.channels": corpus.channels}
+        config = config.replace(form)
         if config.has_bands:
-            trained, held_out = self._split_pieces(dataset, corpus)
-            choose_for_bands(config, corpus, trained, self._report if describe else lambda _: None)
-        choose_format(config, self.clips, corpus.rate)
-        choose_noise_levels(config)
+            trained, held_out = self._split_music(dataset, corpus)
+            report = self._report if describe else lambda _: None
+            config = choose_for_bands(config, corpus, trained, report)
+        config = choose_noise_levels(choose_format(config, self.clips, corpus.rate))
         numbers = {label: number for number, label in enumerate(self.labels)}
         mels = self._open_mels(config, corpus) if dataset.mel_path else None
 
@@ -150,15 +150,15 @@ class Recordings:
             augmentation=self._augmentation(config),
             repeats=config.augment.repeats,
         )
-        return Splits(training, segments(held_out) if len(held_out) else None, self.fingerprints)
+        validation = segments(held_out) if len(held_out) else None
+        paths = [self.root / clip.path for clip in self.clips]
+        return Splits(paths, self.labels, training, validation, config, self.fingerprints)
 
-    def _split_pieces(
-        self, dataset: DatasetConfig, corpus: Corpus
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _split_music(self, dataset: DatasetConfig, corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
         """Each piece of music is unlike the others, so it gives its end and not its whole self."""
         held_out, by_time, length = self._held_out, self._by_time, SHORTEST_SECONDS * corpus.rate
         if dataset.validation_fraction and not dataset.holdout:
-            is_long = corpus.lengths >= np.where(held_out, 4 * length, _PIECE_SECONDS * corpus.rate)
+            is_long = corpus.lengths >= np.where(held_out, 4 * length, _TRACK_SECONDS * corpus.rate)
             held_out, by_time = held_out & ~is_long, by_time | is_long
         share = dataset.validation_fraction
         return splits.split_ranges(
@@ -166,7 +166,7 @@ class Recordings:
         )
 
     def _open_mels(self, config: Config, corpus: Corpus) -> PairedMels:
-        log_mel = build_mel(config.dataset)
+        log_mel = build_mel(config.settings())
         paths = [self._mel_paths[clip.path] for clip in self.clips]
         files = MelFiles(self._mel_root, paths, config.dataset.n_mels)
         silence = float(log_mel.compress(torch.zeros(())))
@@ -180,7 +180,7 @@ class Recordings:
             if unused := [f"augment.{name}" for name in names if getattr(changes, name)]:
                 self._report(f"Not used, as the given mels cannot follow: {', '.join(unused)}")
             return Augmentation(polarity=changes.polarity, erase=changes.erase)
-        shift = round(changes.shift_seconds * AudioFormat.of(config.dataset).sampling_rate)
+        shift = round(changes.shift_seconds * AudioFormat.of(config.settings()).sampling_rate)
         return Augmentation(
             changes.gain_db, changes.polarity, shift, changes.mixup, changes.erase, changes.speed
         )
@@ -188,7 +188,7 @@ class Recordings:
     def _describe(
         self, config: Config, corpus: Corpus, training: np.ndarray, validation: np.ndarray
     ) -> None:
-        audio = AudioFormat.of(config.dataset)
+        audio = AudioFormat.of(config.settings())
         held_out, rate = len(self.clips) - len(np.unique(training[:, 0])), audio.sampling_rate
         split = f"{len(self.clips) - held_out} for training"
         ends = len(np.unique(validation[:, 0])) - held_out
@@ -204,6 +204,4 @@ class Recordings:
             f"Format: {rate} Hz, {'mono' if audio.channels == 1 else 'stereo'}, segments of "
             f"{audio.segment_length} samples ({audio.segment_length / rate:.2f} s)"
         )
-        if not config.model.unconditional:
-            self._report(f"Mel: {describe_mel(config.dataset)}")
         self._report(f"Labels: {abridge(self.labels, 20) or 'none'}")

@@ -1,13 +1,14 @@
 """Telling from a mel's values that it was made in another way than the model's."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from unhiss.assembly.build import build_mel
+from unhiss.audio.format import build_mel
 from unhiss.audio.mel import MEL_STYLES, LogMel
-from unhiss.configs.schema import DatasetConfig
 
 _SPEECH = (-5.2, 2.1)  # LJ Speech in the tacotron2 style, for checkpoints that record no range.
 _MOST_SHIFT = 3.0  # In the natural log: 26 dB.
@@ -25,14 +26,14 @@ def measure_range(mels: Tensor) -> list[float]:
 
 
 def diagnose_range(
-    found: list[float], trained: list[float], dataset: DatasetConfig, section: str = "generate"
+    found: list[float], trained: list[float], settings: Mapping[str, Any], section: str = "generate"
 ) -> str | None:
     """What is likely wrong with mels in the range `found`, if that is far from `trained`.
 
     `section` holds the key that says which style they are in.
     """
-    own = build_mel(dataset)
-    mean, std = trained or restyle(_SPEECH, build_mel(dataset, "tacotron2"), own)
+    own = build_mel(settings)
+    mean, std = trained or restyle(_SPEECH, build_mel(settings, "tacotron2"), own)
     unit = own.style.unit
 
     def distance(expected: tuple[float, ...]) -> float:
@@ -61,7 +62,7 @@ def diagnose_range(
         if MEL_STYLES[name]._replace(centred=True) != own.style._replace(centred=True):
             is_exact = section == "generate" and MEL_STYLES[name].scale == own.style.scale
             remedy = "set generate" if is_exact else "train with dataset"
-            expected = restyle((mean, std), own, build_mel(dataset, name))
+            expected = restyle((mean, std), own, build_mel(settings, name))
             cause = f"a scaling to 0..1 or -4..4, or the {name} convention. Undo the scaling, or "
             causes[f"{cause}{remedy}.mel_style={name}"] = expected
     cause = min(causes, key=lambda cause: distance(causes[cause]))

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unhiss.assembly.build import AudioFormat, build_mel
+from unhiss.audio.format import AudioFormat, build_mel
 from unhiss.conditioning.mel_range import diagnose_range, measure_range, restyle
 from unhiss.configs.schema import Config
 from unhiss.data.decode import UnusableAudio, read_conformed
 from unhiss.data.files import FileFinder, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES, MelFiles, mel_stem
 from unhiss.data.segments import PEAK
-from unhiss.editing.following import MelInput
+from unhiss.editing.tracks import Track
 from unhiss.errors import InputError, abridge
 from unhiss.paths import user_path
 
@@ -27,16 +27,11 @@ _LOUDEST_BAND = 1e12  # Beyond this, squares overflow.
 class MelReader:
     """Brings what a user has into the model's own style. `trained` is its mels' range."""
 
-    def __init__(self, config: Config, trained: list[float], asked_by: str) -> None:
-        if config.model.unconditional:
-            raise InputError(
-                f"This model takes no mel, so drop {asked_by}. experiment=vocoder trains one "
-                "that does."
-            )
+    def __init__(self, config: Config, trained: list[float]) -> None:
         self._config, self._trained, self._odd = config, trained, 0
-        self._audio = AudioFormat.of(config.dataset)
-        style = config.generate.mel_style
-        self._own, self._theirs = build_mel(config.dataset), build_mel(config.dataset, style)
+        self._settings, style = config.settings(), config.generate.mel_style
+        self._audio = AudioFormat.of(self._settings)
+        self._own, self._theirs = build_mel(self._settings), build_mel(self._settings, style)
         if self._own.style.scale != self._theirs.style.scale:
             raise InputError(
                 f"generate.mel_style={style} has other filters than this model's "
@@ -47,7 +42,7 @@ class MelReader:
     def files(self, root: Path, paths: list[str]) -> MelFiles:
         return MelFiles(root, paths, self._config.dataset.n_mels, self._config.generate.mel_axes)
 
-    def from_values(self, mels: Tensor, source: str) -> list[MelInput]:
+    def from_values(self, mels: Tensor, source: str) -> list[Track]:
         """One for each of [batch, n_mels, frames]."""
         if self._theirs.style.zero == 0:  # In a plain log, zero is a roar rather than silence.
             is_padding = (mels == 0).all(1, keepdim=True).flip(-1).cummin(-1).values.flip(-1)
@@ -57,7 +52,7 @@ class MelReader:
         found = measure_range(mels)
         if found and self._theirs.style != self._own.style:
             found = list(restyle((found[0], found[1]), self._theirs, self._own))
-        diagnosis = diagnose_range(found, self._trained, self._config.dataset)
+        diagnosis = diagnose_range(found, self._trained, self._settings)
         if self._theirs.bands(mels.max()) > _LOUDEST_BAND:
             raise InputError(f"{source} is far too loud: {diagnosis or 'check its scaling.'}")
         if diagnosis:
@@ -66,11 +61,11 @@ class MelReader:
             reason = f": {diagnosis}" if self._odd <= _MOST_DIAGNOSES else " too."
             warnings.warn(f"{source} may sound wrong{reason}", stacklevel=2)
         return [
-            MelInput.whole(self._own.convert(mel, self._theirs), self._audio, self._theirs.offset)
+            Track.whole(self._own.convert(mel, self._theirs), self._audio, self._theirs.offset)
             for mel in mels
         ]
 
-    def from_recording(self, path: Path) -> MelInput:
+    def from_recording(self, path: Path) -> Track:
         def blocks() -> Iterator[Tensor]:
             for block in read_conformed(path, self._audio.sampling_rate, 1):
                 yield torch.from_numpy(np.array(block))
@@ -84,7 +79,7 @@ class MelReader:
             values = torch.cat(list(self._analyse(gain * block for block in blocks())), dim=-1)
         except UnusableAudio as reason:
             raise InputError(f"Cannot use {path}: {reason}. Replace the file.") from None
-        return MelInput(values, length, level=math.sqrt(energy / length))
+        return Track(values, length, level=math.sqrt(energy / length))
 
     def _analyse(self, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
         """The frames of the whole recording's mel, a block [1, samples] at a time."""
@@ -99,35 +94,35 @@ class MelReader:
         pending = torch.nn.functional.pad(pending, (0, max(0, size - pending.shape[-1])))
         yield self._own(pending[None])[0, :, done:]
 
-
-def named_mel(config: Config, trained: list[float]) -> MelInput | None:
-    """`generate.mel_name`, read from `generate.mel_path` or computed from the dataset's audio."""
-    name, folder = config.generate.mel_name, config.generate.mel_path
-    if name is None:
-        return None
-    reader = MelReader(config, trained, f"generate.mel_name={name}")
-    if folder is None:
-        root = user_path(config.dataset.data_path or "")
-        recordings = find_files(root) if config.dataset.data_path and root.is_dir() else []
-        if not (matches := FileFinder(recordings).find(name)):
+    def named(self, name: str) -> Track:
+        """`generate.mel_name`: a file in `generate.mel_path`, or else one of the recordings."""
+        config, folder = self._config, self._config.generate.mel_path
+        if folder is None:
+            root = user_path(config.dataset.data_path or "")
+            recordings = find_files(root) if config.dataset.data_path and root.is_dir() else []
+            if not (matches := FileFinder(recordings).find(name)):
+                raise InputError(
+                    f"generate.mel_name={name} is not a recording in {config.dataset.data_path}. "
+                    "Set dataset.data_path to its folder, or generate.mel_path to a folder of mels."
+                )
+            return self.from_recording(root / _only(matches, name))
+        root = user_path(folder)
+        paths = find_files(root, MEL_SUFFIXES) if root.is_dir() else []
+        names = {path: (path, mel_stem(path), str(Path(path).with_suffix(""))) for path in paths}
+        if not (matches := [path for path in paths if name in names[path]]):
             raise InputError(
-                f"generate.mel_name={name} is not a recording in {config.dataset.data_path}. Set "
-                "dataset.data_path to its folder, or generate.mel_path to a folder of mels."
+                f"{folder} holds no mel called {name} (ending in .npy or .pt). Check "
+                "generate.mel_path and generate.mel_name."
             )
-        return reader.from_recording(root / _only(matches, name))
-    root = user_path(folder)
-    paths = find_files(root, MEL_SUFFIXES) if root.is_dir() else []
-    names = {path: (path, mel_stem(path), str(Path(path).with_suffix(""))) for path in paths}
-    if not (matches := [path for path in paths if name in names[path]]):
-        raise InputError(
-            f"{folder} holds no mel called {name} (ending in .npy or .pt). Check "
-            "generate.mel_path and generate.mel_name."
-        )
-    path = _only(matches, name)
-    mels = reader.from_values(reader.files(root, paths).read(path), str(root / path))
-    if len(mels) > 1:
-        raise InputError(f"{root / path} holds {len(mels)} mels. Pass it as generate.input.")
-    return mels[0]
+        path = _only(matches, name)
+        mels = self.from_values(self.files(root, paths).read(path), str(root / path))
+        if len(mels) > 1:
+            raise InputError(f"{root / path} holds {len(mels)} mels. Pass it as generate.input.")
+        return mels[0]
+
+
+def is_mel_file(path: str) -> bool:
+    return Path(path).suffix.lower() in MEL_SUFFIXES
 
 
 def _only(matches: list[str], name: str) -> str:

@@ -1,4 +1,4 @@
-"""What a window's frames are held to while they are sampled, and for how long."""
+"""What a window's frames must keep to while they are sampled, and for how long."""
 
 import math
 from typing import NamedTuple
@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unhiss.assembly.build import AudioFormat
+from unhiss.audio.format import AudioFormat
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
-from unhiss.diffusion.inpainting import bridge
+from unhiss.diffusion.inpainting import interpolate_gaps
 from unhiss.diffusion.phase import Given
 from unhiss.diffusion.representations import Magnitudes, Waveform
+from unhiss.editing.chunker import Window
 from unhiss.editing.timeline import FADE_SECONDS, eased
-from unhiss.editing.windows import Window
 
 # How freely new frames depart from the context's mean spectrum. With more, a long sound changes
 # its timbre at the joins; with less, a beat fades into a wash.
@@ -25,9 +25,9 @@ _NEVER = 1e-6
 OUTLINE_SIGMA, _LAST_FRAMES = 8.0, 16
 
 
-class Anchor(NamedTuple):
+class Constraint(NamedTuple):
     source: Tensor  # [rows, features, frames]
-    release: Tensor  # [frames]: the noise level at which each is let go
+    release: Tensor  # [frames]: the noise level at which each is released
 
     @property
     def continues(self) -> bool:
@@ -40,7 +40,7 @@ class Anchor(NamedTuple):
         return torch.where(is_kept, torch.where(is_old, OUTLINE_SIGMA, math.inf), 0.0)
 
 
-def anchor_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Anchor | None:
+def constraint_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Constraint | None:
     """None for a window with nothing in it yet."""
     representation, is_blank, is_new = diffusion.representation, window.is_blank, window.newness > 0
     if is_blank.all():
@@ -62,9 +62,9 @@ def anchor_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Anch
     release = torch.where(is_new & (window.strength > 0), level(window.strength), 0.0)
     guess, gradual = source, torch.full_like(release, math.inf)
     if isinstance(representation, Magnitudes) and not is_blank.all():
-        guess, gradual = bridge(source, ~is_blank, level(_FAR_STRENGTH))
+        guess, gradual = interpolate_gaps(source, ~is_blank, level(_FAR_STRENGTH))
     # A fade may fall between two frames, and sampling still needs a level to start from.
-    return Anchor(guess, torch.where(is_blank, gradual, release).clamp(min=_NEVER))
+    return Constraint(guess, torch.where(is_blank, gradual, release).clamp(min=_NEVER))
 
 
 def given_by(window: Window, audio: AudioFormat, device: torch.device) -> Given:

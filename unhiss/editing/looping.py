@@ -16,24 +16,24 @@ def is_sustained(segment: Tensor) -> bool:
     return bool(third.norm() > 0.1 * first.norm())
 
 
-def closed(stretches: Iterator[Tensor], timeline: Timeline) -> Iterator[Tensor]:
+def closed(chunks: Iterator[Tensor], timeline: Timeline) -> Iterator[Tensor]:
     """The network makes the two ends alike in spectrum, and this makes their waveforms meet."""
     count = min(round(_CLOSING_SECONDS * timeline.rate), (timeline.length - 1) // 2)
     size = min(8 * count, timeline.length - count)
     opening, done = torch.zeros(1, timeline.channels, 0), 0
-    for stretch in stretches:
-        opening = torch.cat([opening, stretch[..., : size - opening.shape[-1]]], -1)
-        left = timeline.length - done - torch.arange(stretch.shape[-1])
-        done += stretch.shape[-1]
+    for chunk in chunks:
+        opening = torch.cat([opening, chunk[..., : size - opening.shape[-1]]], -1)
+        left = timeline.length - done - torch.arange(chunk.shape[-1])
+        done += chunk.shape[-1]
         if len(left := left[left <= count]):
             before = predict(opening.flip(-1), count)[..., left - 1]
             if timeline.keeps_input:  # The result cannot be turned down afterwards.
                 top = max(1 - 2**-15, float(opening.abs().max()))
                 before = before.clamp(-top, top)
             share = eased(1 - (left - 1) / count)
-            ending = stretch[..., -len(left) :].lerp(before, share)
-            stretch = torch.cat([stretch[..., : -len(left)], ending], -1)
-        yield stretch
+            ending = chunk[..., -len(left) :].lerp(before, share)
+            chunk = torch.cat([chunk[..., : -len(left)], ending], -1)
+        yield chunk
 
 
 def predict(audio: Tensor, count: int) -> Tensor:

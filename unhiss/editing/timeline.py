@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unhiss.assembly.build import AudioFormat
+from unhiss.audio.format import AudioFormat
 from unhiss.configs.schema import GenerateConfig
 from unhiss.configs.spans import parse_spans
 from unhiss.editing.sources import Source

@@ -1,5 +1,6 @@
-"""Rendering a timeline of any length, a segment at a time, each held to the audio around it."""
+"""Rendering a timeline of any length, a segment at a time, each amid the audio around it."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -10,22 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unhiss.assembly.build import AudioFormat
+from unhiss.audio.format import AudioFormat
 from unhiss.data.segments import PEAK
+from unhiss.editing.chunker import Chunker, Window
 from unhiss.editing.looping import closed, is_sustained
 from unhiss.editing.sources import Source
 from unhiss.editing.stereo import StereoImage
 from unhiss.editing.timeline import FADE_SECONDS, Timeline, eased, excerpt
-
-
-class Window(NamedTuple):
-    """One segment at the model's rate. Rows are sounds, or the channels of each in turn."""
-
-    number: int
-    audio: Tensor  # [rows, channels, samples]: what is there so far
-    newness: Tensor  # [samples]: 0 stays, 1 is replaced, and between them is a crossfade
-    is_blank: Tensor  # [samples]: what is there says nothing of what should be
-    strength: float  # How far to depart from the rest of what is replaced.
 
 
 class Memory(NamedTuple):
@@ -35,19 +27,21 @@ class Memory(NamedTuple):
     fade_seconds: float = FADE_SECONDS  # How long the two overlap beyond that.
 
 
-def in_windows(
+def render_timeline(
     timeline: Timeline,
     audio: AudioFormat,
     is_normalised: bool,
     memory: Memory,
     render: Callable[[Window], Tensor],
 ) -> Iterator[Tensor]:
-    """Stretches [1, channels, samples] that follow on from each other, at the timeline's rate."""
+    """Chunks [1, channels, samples] that follow on from each other, at the timeline's rate."""
     if timeline.source is None:
-        stretches = _walk(timeline, audio, torch.zeros(1, audio.channels, 0), None, memory, render)
+        chunks = _render_changes(
+            timeline, audio, torch.zeros(1, audio.channels, 0), None, memory, render
+        )
     else:
-        stretches = _from_input(timeline, timeline.source, audio, is_normalised, memory, render)
-    return closed(stretches, timeline) if timeline.is_loop else stretches
+        chunks = _from_input(timeline, timeline.source, audio, is_normalised, memory, render)
+    return closed(chunks, timeline) if timeline.is_loop else chunks
 
 
 def _from_input(
@@ -78,12 +72,12 @@ def _from_input(
             sound = image.placed(sound, there * ~window.is_blank)
         return _levelled(sound, window)
 
-    stretches = _walk(timeline, audio, known, ceiling, memory, render_like_it)
-    joined = (stretch.mean(1) if is_split else stretch[0] for stretch in stretches)
+    chunks = _render_changes(timeline, audio, known, ceiling, memory, render_like_it)
+    joined = (chunk.mean(1) if is_split else chunk[0] for chunk in chunks)
     return _over_input(timeline, _resampled(joined, rate, source.rate), ceiling)
 
 
-def _walk(
+def _render_changes(
     timeline: Timeline,
     audio: AudioFormat,
     known: Tensor,
@@ -91,57 +85,81 @@ def _walk(
     memory: Memory,
     render: Callable[[Window], Tensor],
 ) -> Iterator[Tensor]:
-    rate, size = audio.sampling_rate, audio.segment_length
-    length = math.ceil(timeline.length * rate / timeline.rate)
-    context, fade = size // 4, min(round(memory.fade_seconds * rate), size // 8)
-    margin = min(audio.filter_length, size // 8)  # A segment's last samples are not to be trusted.
-    recent = opening = known[..., :0]  # The ends of what is done, which later windows look at.
-    done = number = 0
-
-    def finish(stretch: Tensor) -> Tensor:
-        nonlocal recent, opening, done
-        recent, done = torch.cat([recent, stretch], -1)[..., -size:], done + stretch.shape[-1]
-        opening = torch.cat([opening, stretch[..., : size - opening.shape[-1]]], -1)
-        return stretch
-
-    for first, last in [*timeline.changed(rate), (length, length)]:
-        while done < first:
-            yield finish(excerpt(known, done, min(first - done, 1 << 18)))
-        ahead = known[..., :0]  # The last window's sound beyond `done`, to fade out of.
-        while done < last:
-            is_seam = timeline.is_loop and last == length
-            after = context if is_seam else min(context, length - last)
-            # Short sounds were learnt from their start. Elsewhere, a gap stands in the middle.
-            before = done if last + after <= size else max(memory.length, (size - last + done) // 2)
-            start = max(0, done - before)
-            ends = last + after <= start + size and (done > 0 or not is_seam)
-            stop = last if ends else min(start + size - margin - fade, last - after // 2)
-            stop = stop if stop > done else -(-last // 2)  # A short loop needs a start to close on.
-
-            there = excerpt(known, start, size).clone()
-            newness = timeline.newness(rate, start, size)
-            is_blank = timeline.newness(rate, start, size, only_made=True) == 1
-            past, fading = done - start, slice(done - start, done - start + ahead.shape[-1])
-            there[..., :past] = recent[..., recent.shape[-1] - past :]
-            there[..., fading] = ahead
-            newness[:past], is_blank[: fading.stop] = 0, False
-            newness[fading] *= eased(torch.linspace(0, 1, ahead.shape[-1] + 2)[1:-1])
-            if (end := length - start) < size and (is_seam or known.shape[-1] < length):
-                again = opening[..., : (size - end) * is_seam]
-                there[..., end : end + again.shape[-1]] = again
-                newness[end:], is_blank[end:] = 1, True
-                newness[end : end + again.shape[-1]] = 0
-                is_blank[end : end + again.shape[-1]] = False
-
-            sound = render(Window(number, there, newness, is_blank, timeline.strength))
+    """Pass on what stays of `known`, and render what changes a window at a time."""
+    rate, numbers = audio.sampling_rate, itertools.count()
+    layout = _Layout.of(timeline, audio, memory)
+    chunker = Chunker(len(known), audio.channels, layout.size)
+    for first, last in [*timeline.changed(rate), (layout.length, layout.length)]:
+        while (done := chunker.done) < first:
+            yield chunker.add(excerpt(known, done, min(first - done, 1 << 18)), done, first)
+        is_seam = timeline.is_loop and last == layout.length
+        while (done := chunker.done) < last:
+            start, stop = layout.place(done, last, is_seam)
+            window = _window_at(timeline, rate, known, next(numbers), start, layout.size)
+            window = chunker.continued(window, _fade_in)
+            if is_seam or known.shape[-1] < layout.length:
+                again = chunker.opening if is_seam else known[..., :0]
+                window = _ending_at(window, layout.length - start, again)
+            sound = render(window)
             if ceiling is not None:
-                sound = _limited(sound, ceiling, min(fade, round(FADE_SECONDS * rate)))
-            sound = there.lerp(sound, newness)
+                sound = _limited(sound, ceiling, min(layout.fade, round(FADE_SECONDS * rate)))
+            sound = window.blend(sound)
             if timeline.is_loop and not done and not timeline.source and is_sustained(sound):
                 # Sounds were learnt with their attack, which would tick at each turn.
-                sound, stop = sound[..., context:], min(stop, size - margin - fade - context)
-            ahead, number = sound[..., stop - start :][..., :fade], number + 1
-            yield finish(sound[..., past : stop - start])
+                sound, stop = sound[..., layout.context :], min(stop, layout.reach - layout.context)
+            yield chunker.add(sound, start, stop, layout.fade)
+
+
+class _Layout(NamedTuple):
+    """Where windows stand, in samples at the model's rate."""
+
+    length: int  # Of the whole sound.
+    size: int  # Of a window.
+    memory: int  # What it sees before a change, at the least.
+    context: int  # What it sees after one.
+    fade: int
+    reach: int  # How much of it may be kept. Its last samples are not to be trusted.
+
+    @classmethod
+    def of(cls, timeline: Timeline, audio: AudioFormat, memory: Memory) -> "_Layout":
+        rate, size = audio.sampling_rate, audio.segment_length
+        fade = min(round(memory.fade_seconds * rate), size // 8)
+        reach = size - min(audio.filter_length, size // 8) - fade
+        length = math.ceil(timeline.length * rate / timeline.rate)
+        return cls(length, size, memory.length, size // 4, fade, reach)
+
+    def place(self, done: int, last: int, is_seam: bool) -> tuple[int, int]:
+        """The next window's start and where its chunk stops, in a change that ends at `last`."""
+        after = self.context if is_seam else min(self.context, self.length - last)
+        # Short sounds were learnt from their start. Elsewhere, a gap stands in the middle.
+        before = max(self.memory, (self.size - last + done) // 2)
+        start = 0 if last + after <= self.size else max(0, done - before)
+        if last + after <= start + self.size and (done > 0 or not is_seam):
+            return start, last
+        stop = min(start + self.reach, last - after // 2)
+        return start, stop if stop > done else -(-last // 2)  # A short loop needs a start first.
+
+
+def _window_at(
+    timeline: Timeline, rate: int, known: Tensor, number: int, start: int, size: int
+) -> Window:
+    newness, made = (timeline.newness(rate, start, size, only_made) for only_made in (False, True))
+    return Window(number, start, excerpt(known, start, size), newness, made == 1, timeline.strength)
+
+
+def _fade_in(count: int) -> Tensor:
+    return eased(torch.linspace(0, 1, count + 2)[1:-1])
+
+
+def _ending_at(window: Window, end: int, again: Tensor) -> Window:
+    """Past the sound's `end` comes `again`, which is a loop's opening, and then nothing."""
+    if (room := len(window.newness) - end) > 0:
+        again = again[..., :room]
+        repeated = slice(end, end + again.shape[-1])
+        window.audio[..., repeated] = again
+        window.newness[end:], window.is_blank[end:] = 1, True
+        window.newness[repeated], window.is_blank[repeated] = 0, False
+    return window
 
 
 def _levelled(sound: Tensor, window: Window) -> Tensor:
@@ -160,31 +178,27 @@ def _limited(sound: Tensor, ceiling: float, reach: int) -> Tensor:
     return sound / F.avg_pool1d(excess, size, 1, size // 2, count_include_pad=False)
 
 
-def _resampled(stretches: Iterator[Tensor], rate: int, wanted: int) -> Iterator[Tensor]:
+def _resampled(chunks: Iterator[Tensor], rate: int, wanted: int) -> Iterator[Tensor]:
     resampler = None
-    for stretch in stretches:
+    for chunk in chunks:
         if rate != wanted:
-            resampler = resampler or soxr.ResampleStream(rate, wanted, len(stretch))
-            stretch = torch.from_numpy(resampler.resample_chunk(stretch.T.contiguous().numpy()).T)
-        yield stretch
+            resampler = resampler or soxr.ResampleStream(rate, wanted, len(chunk))
+            chunk = torch.from_numpy(resampler.resample_chunk(chunk.T.contiguous().numpy()).T)
+        yield chunk
     if resampler:
-        silence = np.zeros((1 + rate // wanted, len(stretch)), np.float32)  # Against rounding down.
+        silence = np.zeros((1 + rate // wanted, len(chunk)), np.float32)  # Against rounding down.
         yield torch.from_numpy(resampler.resample_chunk(silence, last=True).T)
 
 
 def _over_input(
-    timeline: Timeline, stretches: Iterator[Tensor], ceiling: float | None
+    timeline: Timeline, chunks: Iterator[Tensor], ceiling: float | None
 ) -> Iterator[Tensor]:
     """What is to stay comes from the input itself, whatever the model's rate and channels."""
     assert timeline.source is not None
     done = 0
-    for stretch in stretches:
-        if count := min(stretch.shape[-1], timeline.length - done):
-            new = (
-                stretch[:, :count]
-                if ceiling is None
-                else stretch[:, :count].clamp(-ceiling, ceiling)
-            )
+    for chunk in chunks:
+        if count := min(chunk.shape[-1], timeline.length - done):
+            new = chunk[:, :count] if ceiling is None else chunk[:, :count].clamp(-ceiling, ceiling)
             newness = timeline.newness(timeline.rate, done, count)
             old = excerpt(timeline.source.audio, done, count)
             yield torch.where(newness > 0, old.lerp(new, newness), old)[None]

@@ -9,6 +9,7 @@ from typing import Any, Unpack, cast
 import torch
 from torch import Tensor, nn
 
+from unhiss.atomic import remove_file
 from unhiss.ema.arguments import check_count
 from unhiss.ema.host_state import HostState
 from unhiss.ema.karras import KarrasEMA
@@ -119,7 +120,7 @@ class PostHocEMA(HostState):
         adopt(self.snapshot_folder, self._lineage, self.step)
         path = snapshot_path(self.snapshot_folder, self.step, self._lineage[-1][1])
         header = self.step, self._lineage, list(self.gammas)
-        remainder_path(path).unlink(missing_ok=True)  # it would not match a second take
+        remove_file(remainder_path(path))  # it would not match a second take
         write_snapshot(path, Snapshot(*header, averages, others))
         if remainders:
             write_snapshot(remainder_path(path), Snapshot(*header, remainders, {}))

@@ -14,6 +14,8 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from unhiss.atomic import remove_file
+
 Lineage = list[list[int]]
 SUPERSEDED = "superseded"
 
@@ -85,7 +87,7 @@ def thin(folder: Path, max_bytes: int | None) -> None:
     entries = list_snapshots(folder)
     *outdated, remainder = (remainder_path(entry.path) for entry in entries)
     for path in outdated:
-        path.unlink(missing_ok=True)
+        remove_file(path)
     if max_bytes is None:
         return
     paths = [remainder, *(entry.path for entry in entries)]
@@ -93,6 +95,6 @@ def thin(folder: Path, max_bytes: int | None) -> None:
     while size > max_bytes and len(entries) > 1:
         path = entries.pop(least_missed([entry.step for entry in entries])).path
         size -= path.stat().st_size
-        path.unlink()
+        remove_file(path)
     if size > max_bytes:
-        remainder.unlink(missing_ok=True)
+        remove_file(remainder)

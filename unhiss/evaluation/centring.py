@@ -9,7 +9,7 @@ from torch import Tensor
 from unhiss.evaluation.clips import Clips
 from unhiss.evaluation.embedding import Embedding
 from unhiss.evaluation.real_audio import RealAudio
-from unhiss.inference.sampling import Sample
+from unhiss.inference.pipeline import Sample
 
 _CLIPS_FOR_A_MEAN = 24
 

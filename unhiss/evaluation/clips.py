@@ -11,7 +11,7 @@ from torch import Tensor
 from unhiss.errors import InputError
 from unhiss.evaluation.copies import CopyTest
 from unhiss.evaluation.embedding import Embedding
-from unhiss.inference.sampling import Sample
+from unhiss.inference.pipeline import Sample
 
 _BATCH = 16
 

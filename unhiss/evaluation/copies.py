@@ -1,4 +1,4 @@
-"""Finding sounds that repeat a stretch of other audio, at any place, gain and phase."""
+"""Finding sounds that repeat a span of other audio, at any place, gain and phase."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -68,7 +68,7 @@ OF_PASSAGES = CopyTest(course, _course_template, 0.7)
 
 
 def likeness(templates: Sequence[Tensor], searched: Callable[[], Iterable[Tensor]]) -> Tensor:
-    """Each template's greatest cosine with any stretch of the outlines that `searched` gives."""
+    """Each template's greatest cosine with any span of the outlines that `searched` gives."""
     starts = range(0, len(templates), _SOUNDS_AT_ONCE)
     return torch.cat([_search(templates[at : at + _SOUNDS_AT_ONCE], searched()) for at in starts])
 

@@ -1,21 +1,23 @@
 """Scoring a vocoder on the mels of real recordings."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 from torchaudio.functional import griffinlim
-from tqdm import tqdm
 
-from unhiss.assembly.build import build_mel
+from unhiss.audio.format import build_mel
 from unhiss.audio.mel import LogMel
-from unhiss.editing.following import MelInput
+from unhiss.conditioning.request import Request
+from unhiss.editing.tracks import Track
 from unhiss.errors import InputError
 from unhiss.evaluation.distances import mean_of
 from unhiss.evaluation.fidelity import available_scores
 from unhiss.evaluation.real_audio import RealAudio
 from unhiss.inference.model import Model
+from unhiss.log import progress
 from unhiss.reporting.report import Report
 
 MOST_SECONDS = 12  # Of a clip. PESQ is made for sentences.
@@ -36,9 +38,12 @@ def recordings(audio: RealAudio, most: int, filter_length: int) -> list[Tensor]:
 
 
 def resynthesise(model: Model, clip: Tensor) -> Tensor:
-    mel = build_mel(model._config.dataset)(clip[None, None])[0]
-    take = next(model._stream(model._plan(model._config, MelInput(mel, len(clip)))))
-    return torch.cat(list(take.stretches), dim=-1).mean(0)
+    pipeline = model._pipeline
+    track = Track(pipeline.conditioning.needs_paired("").analyse(clip[None, None])[0], len(clip))
+    (sample,) = pipeline.samples(
+        dataclasses.replace(Request.of(model._config), track=track, n_samples=1)
+    )
+    return sample.audio.mean(0)
 
 
 def pseudo_inverse(log_mel: LogMel) -> Callable[[Tensor], Tensor]:
@@ -61,7 +66,7 @@ def griffin_lim(log_mel: LogMel) -> Callable[[Tensor, int], Tensor]:
 
 
 def score_vocoder(model: Model, clips: Sequence[Tensor], name: str) -> Report:
-    log_mel, rate = build_mel(model._config.dataset), model.sampling_rate
+    log_mel, rate = build_mel(model._config.settings()), model.sampling_rate
     baseline, generator = griffin_lim(log_mel), torch.Generator().manual_seed(0)
     methods: dict[str, Callable[[Tensor], Tensor]] = {
         "model": lambda clip: resynthesise(model, clip),
@@ -73,7 +78,7 @@ def score_vocoder(model: Model, clips: Sequence[Tensor], name: str) -> Report:
     report = Report(f"Copy synthesis of {len(clips)} {name} clips, {seconds:.0f} s at {rate} Hz.")
     for column, method in methods.items():
         rows = []
-        for clip in tqdm(clips, column, disable=None, leave=False, delay=2):
+        for clip in progress(clips, column, delay=2):
             output = method(clip)
             rows.append([score(clip, output, rate) for score in scores.values()])
         for figure, values in zip(scores, torch.tensor(rows).T, strict=True):

@@ -1,6 +1,6 @@
 """One job of `evaluate.py`: gather the audio, measure, and put the result where it belongs."""
 
-import copy
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from unhiss.evaluation.sweep import generate_like, sweep
 from unhiss.evaluation.verdict import Verdict, of_samples, trend
 from unhiss.inference.model import Model
 from unhiss.inference.opening import Opened, open_job
-from unhiss.inference.plan import Plan
+from unhiss.log import log
 from unhiss.paths import user_path
 from unhiss.reporting.charts import sheet, sweep_charts
 from unhiss.reporting.dashboard import save_dashboard
@@ -35,29 +35,26 @@ from unhiss.storage.results import write_result
 _USUAL_SAMPLES, _USUAL_RECORDINGS = 200, 50
 
 
-def run_job(job: Job) -> None:
+def run_job(job: Job) -> float | None:
+    """Returns the report's first figure, for a sweeper to minimise."""
     asked = job.config.evaluate
     if asked.task == "compare" or "evaluate.runs" in job.overrides:
         compare_runs(job)
     elif asked.task == "dashboard":
         _build_dashboard(job)
-    elif asked.task == "sweep":
-        _sweep(job)
-    elif asked.samples is None:
-        _score_model(job)
+        return None
+    if asked.task == "sweep":
+        report = _sweep(job)
     else:
-        _score_folder(job, asked.samples)
+        report = _score_model(job) if asked.samples is None else _score_folder(job, asked.samples)
+    return next(iter(report.values("").values()), None)
 
 
-def _score_model(job: Job) -> None:
+def _score_model(job: Job) -> Report:
     opened = open_job(job)
-    config, (model, weights) = opened.config, opened.model()
-    steps = len(Plan(config, model.labels, model._diffusion.process).sigmas) - 1
-    made = f"{weights}: {opened.sampling(steps)}"
-    print(f"Scoring {made}", flush=True)
-    if config.model.unconditional:
-        report = _score_samples(opened, model)
-    else:
+    config, (model, made) = opened.config, opened.model()
+    log.info(f"Scoring {made}")
+    if config.is_paired:
         job.refuse("evaluate.embedding", "models that are not vocoders")
         reference, _ = _real_audio(opened)
         most = min(config.evaluate.max_clips, config.generate.n_samples or _USUAL_RECORDINGS)
@@ -65,14 +62,17 @@ def _score_model(job: Job) -> None:
         report = score_vocoder(model, clips, reference.name)
         if config.dataset.mel_path:
             report.note("These are true mels, though the model was tuned for dataset.mel_path's.")
+    else:
+        report = _score_samples(opened, model)
     report.note(f"The model used {made}.")
-    print(report.text())
-    record = {**vars(report), "generate": vars(config.generate), "evaluate": vars(config.evaluate)}
+    log.info(report.text())
+    record = {**vars(report), **{x: config.to_dict()[x] for x in ("generate", "evaluate")}}
     if config.generate.output_dir is not None or opened.run is None:
         _save_aside(config, record)
     else:
         path = write_result(opened.run.evaluation(opened.checkpoint.step), "scores", record)
         _announce(job, opened, path, report.values("eval"))
+    return report
 
 
 def _score_samples(opened: Opened, model: Model) -> Report:
@@ -102,7 +102,7 @@ def _score_samples(opened: Opened, model: Model) -> Report:
     return score(samples, "model", real_sets, embedding, more, say)
 
 
-def _score_folder(job: Job, folder: str) -> None:
+def _score_folder(job: Job, folder: str) -> Report:
     training = None
     if job.names_a_run:
         opened = open_job(job)
@@ -119,46 +119,46 @@ def _score_folder(job: Job, folder: str) -> None:
         report.note(f"{folder} has more clips than evaluate.max_clips={most}.")
     if audio.unusable:
         report.note(f"{audio.unusable} files of {folder} are silent or broken, and have no score.")
-    print(report.text())
+    log.info(report.text())
     _save_aside(config, {**vars(report), "evaluate": vars(config.evaluate)})
+    return report
 
 
-def _sweep(job: Job) -> None:
-    job.config.generate.use_sweep = False
-    opened = open_job(job)
+def _sweep(job: Job) -> Report:
+    opened = open_job(job, may_use_sweep=False)
     if opened.run is None:
         raise InputError(
             "A sweep reads the run's snapshots and records its choice there, and this checkpoint "
             "stands alone. Pass its run folder."
         )
     folder = opened.run.evaluation(opened.checkpoint.step)
-    if not opened.config.model.unconditional:
+    if opened.config.is_paired:
         job.refuse("evaluate.embedding", "models that are not vocoders")
     real = _real_audio(opened)
     record = sweep(opened, *real, _embedding(opened.config))
     report = Report.from_record(record)
-    print(f"\n{report.text()}")
+    log.info(f"\n{report.text()}")
     path, plot = write_result(folder, "sweep", record), sheet(sweep_charts(record))
     with write_atomically(path.with_suffix(".svg")) as file:
         file.write(plot.encode())
-    print(f"generate.py now uses this choice for step {opened.checkpoint.step}.")
-    print(f"Plot:   {path.with_suffix('.svg')}")
+    log.info(f"generate.py now uses this choice for step {opened.checkpoint.step}.")
+    log.info(f"Plot:   {path.with_suffix('.svg')}")
     values = report.values("sweep")
     for name in record["curves"]:
         if (value := record["settings"][name]) is not None:
             values[f"sweep/{name.partition('.')[2]}"] = value
     _announce(job, opened, path, {k: v for k, v in values.items() if "choice" not in k}, plot)
+    return report
 
 
 def _build_dashboard(job: Job) -> None:
-    settings, is_vocoder = job.config.wandb, not job.config.model.unconditional
+    settings, is_vocoder = job.config.wandb, job.config.is_paired
     has_labels = job.config.dataset.labels != "none"
     if job.config.generate.checkpoint is not None:
-        job.config.generate.use_sweep = False
-        opened = open_job(job)
-        settings, is_vocoder = _wandb_settings(job, opened), not opened.config.model.unconditional
+        opened = open_job(job, may_use_sweep=False)
+        settings, is_vocoder = _wandb_settings(job, opened), opened.config.is_paired
         has_labels = len(opened.checkpoint.labels) > 1
-    print(f"Dashboard: {save_dashboard(settings, is_vocoder, has_labels)}")
+    log.info(f"Dashboard: {save_dashboard(settings, is_vocoder, has_labels)}")
 
 
 def _embedding(config: Config) -> Embedding:
@@ -182,11 +182,11 @@ def _real_audio(opened: Opened) -> tuple[RealAudio, RealAudio | None]:
     labels = "auto" if opened.checkpoint.labels else "none"
     reference, _ = folder_audio("evaluate.reference", config, labels)
     if opened.checkpoint.labels and (odd := {*reference.labels} - {*opened.checkpoint.labels}):
-        print(f"The model does not know these labels of the reference: {abridge(sorted(odd))}")
+        log.info(f"The model does not know these labels of the reference: {abridge(sorted(odd))}")
     try:
         training, _ = run_audio(opened.checkpoint)
     except InputError as reason:
-        print(f"The reference stands in for the training audio. {reason}")
+        log.info(f"The reference stands in for the training audio. {reason}")
         return reference, None
     if shared := len(reference.contents & training.contents):
         raise InputError(
@@ -198,15 +198,12 @@ def _real_audio(opened: Opened) -> tuple[RealAudio, RealAudio | None]:
 
 def _save_aside(config: Config, record: dict[str, Any]) -> None:
     if config.generate.output_dir is not None:
-        print(f"Result: {write_result(user_path(config.generate.output_dir), 'scores', record)}")
+        log.info(f"Result: {write_result(user_path(config.generate.output_dir), 'scores', record)}")
 
 
 def _wandb_settings(job: Job, opened: Opened) -> WandbConfig:
-    config = copy.deepcopy(opened.config)
-    for name, value in job.overrides.items():
-        if name.startswith("wandb."):
-            config.set(name, value)
-    return config.wandb
+    typed = {name: value for name, value in job.overrides.items() if name.startswith("wandb.")}
+    return opened.config.replace(typed).wandb
 
 
 def _announce(
@@ -215,11 +212,11 @@ def _announce(
     """Bring the run's page and its W&B run up to date with the result in `path`."""
     run, step, settings = opened.run, opened.checkpoint.step, _wandb_settings(job, opened)
     assert run is not None
-    print(f"Result: {path}\nPage:   {write_page(run, History(run.path))}")
+    log.info(f"Result: {path}\nPage:   {write_page(run, History(run.path))}")
     if run_id := settings.id or opened.checkpoint.training.get("wandb_id"):
         if settings.mode == "online" and run.is_claimed():
-            print("A trainer is using the W&B run, so this is logged offline, for `wandb sync`.")
-            settings.mode = "offline"
+            log.info("A trainer is using the W&B run, so this is logged offline, for `wandb sync`.")
+            settings = dataclasses.replace(settings, mode="offline")
         tracker = WandbRun(settings, run.path, run_id)
         tracker.log(step, values)
         if plot:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from unhiss.assembly.recordings import Recordings
 from unhiss.configs.schema import AugmentConfig, Config
@@ -16,7 +15,8 @@ from unhiss.data.loader import in_batches, load_batches
 from unhiss.data.segments import Segments
 from unhiss.errors import InputError
 from unhiss.evaluation.copies import OF_HITS, OF_PASSAGES, CopyTest, likeness
-from unhiss.inference.sampling import Sample
+from unhiss.inference.pipeline import Sample
+from unhiss.log import log, progress
 from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint
 
@@ -50,9 +50,7 @@ class RealAudio:
         """Each of `copy_test`'s templates' best match in all of this audio."""
 
         def outlines() -> Iterator[Tensor]:
-            passages = tqdm(
-                self.everything(), "Looking for copies", disable=None, leave=False, delay=2
-            )
+            passages = progress(self.everything(), "Looking for copies", delay=2)
             return (self.copy_test.outline(audio, self.rate) for audio in passages)
 
         return likeness(templates, outlines)
@@ -78,7 +76,7 @@ class RealAudio:
         tiles[:, 2] = tiles[:, 1] + length
         segments, count = self.segments.plain(tiles), min(most, len(tiles))
         plan = in_batches(range(count), _BATCH)
-        for batch in load_batches(segments, plan, 0, torch.device("cpu")):
+        for batch in load_batches(segments, plan, torch.device("cpu")):
             for number, audio in zip(batch.numbers, batch.audio, strict=True):
                 clip, start, _ = tiles[segments.place_at(number)].tolist()
                 label = int(segments.labels[clip])
@@ -129,7 +127,7 @@ def run_audio(checkpoint: Checkpoint) -> tuple[RealAudio, RealAudio | None]:
             f"Evaluating needs the model's data, and {path or 'it'} is not "
             "here. Pass dataset.data_path=PATH."
         )
-    recordings = Recordings(config, print)
+    recordings = Recordings(config, log.info)
     trained_on = checkpoint.training.get("files", torch.zeros(0))
     if 2 * int(torch.isin(trained_on, recordings.fingerprints).sum()) < len(trained_on):
         raise InputError(
@@ -144,7 +142,7 @@ def run_audio(checkpoint: Checkpoint) -> tuple[RealAudio, RealAudio | None]:
     if len(trained_on):  # A file that the run does not know may be a training file, renamed.
         is_known = torch.isin(recordings.fingerprints, trained_on).numpy()[ranges[:, 0]]
         if not is_known.all():
-            print(f"Leaving out {len({*ranges[~is_known, 0]})} held-out files that are new.")
+            log.info(f"Leaving out {len({*ranges[~is_known, 0]})} held-out files that are new.")
         ranges = ranges[is_known]
     if not len(ranges):
         return training, None
@@ -157,7 +155,7 @@ def folder_audio(key: str, config: Config, labels: str = "auto") -> tuple[RealAu
     if not path or not user_path(path).is_dir():
         raise InputError(f"{key}={path} is not a folder. Check the path.")
     config = _plain(config)
-    config.dataset = dataclasses.replace(
+    dataset = dataclasses.replace(
         config.dataset,
         data_path=path,
         source="folder",
@@ -166,8 +164,10 @@ def folder_audio(key: str, config: Config, labels: str = "auto") -> tuple[RealAu
         validation_fraction=0.0,
         labels=labels,
     )
-    recordings = Recordings(config, print, key)
-    return _real(recordings, recordings.open(config, describe=False).training, "reference"), config
+    config = dataclasses.replace(config, dataset=dataset)
+    recordings = Recordings(config, log.info, key)
+    splits = recordings.open(config, describe=False)
+    return _real(recordings, splits.training, "reference"), splits.config
 
 
 def _real(recordings: Recordings, segments: Segments, name: str) -> RealAudio:
@@ -177,6 +177,5 @@ def _real(recordings: Recordings, segments: Segments, name: str) -> RealAudio:
 
 
 def _plain(config: Config) -> Config:
-    config = copy.deepcopy(config)
-    config.augment, config.dataset.mel_path, config.train.seed = AugmentConfig(), None, 0
-    return config
+    config = dataclasses.replace(config, augment=AugmentConfig())
+    return config.replace({"dataset.mel_path": None, "train.seed": 0})

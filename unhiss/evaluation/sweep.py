@@ -1,15 +1,14 @@
 """Finding a checkpoint's best sampling settings, one key at a time."""
 
-import copy
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from unhiss.assembly.build import build_process, clip_length
+from unhiss.assembly.build import build_process
 from unhiss.configs.identity import KEPT_FROM_TRAINING
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError
@@ -23,7 +22,8 @@ from unhiss.evaluation.real_audio import RealAudio
 from unhiss.evaluation.scoring import FEWEST_TO_TRUST, kad_by_label
 from unhiss.inference.model import Model
 from unhiss.inference.opening import Opened
-from unhiss.inference.sampling import Sample
+from unhiss.inference.pipeline import Sample
+from unhiss.log import log, progress
 from unhiss.reporting.report import Report
 
 LAST_WEIGHTS = 0.0  # As a `sigma_rel`.
@@ -39,12 +39,11 @@ Trial = Callable[[Model], Estimate]
 
 def generate_like(model: Model, labels: Sequence[str | None], count: int) -> Iterator[Sample]:
     """Samples that take these labels in turn, or all of the model's if it knows none of them."""
-    config = copy.deepcopy(model._config)
-    config.generate.n_samples = count
-    plan = model._plan(config, None).lasting(clip_length(config))
-    if known := [label for label in labels if label in model.labels]:
-        plan.cycle = known
-    return iter(tqdm(model._sample(plan), total=count, unit="sound", disable=None, leave=False))
+    pipeline, known = model._pipeline, tuple(x for x in labels if x and x in model.labels)
+    request = model._request(model._config)
+    request = dataclasses.replace(request, n_samples=count, labels_in_turn=known)
+    samples = pipeline.samples(pipeline.cut(request, pipeline.clip_length))
+    return iter(progress(samples, total=count, unit="sound"))
 
 
 def sweep(
@@ -52,20 +51,20 @@ def sweep(
 ) -> dict[str, Any]:
     """Choose on one half of `audio`, then compare on the other half with another seed."""
     start = opened.config
-    is_vocoder = not start.model.unconditional
+    is_vocoder = start.is_paired
     figure = "stft_distance" if is_vocoder else "kad"
     measure = "STFT distance" if is_vocoder else "KAD"
     if is_vocoder:
         choosing, checking, count = _vocoder_trials(start, audio)
     else:
         choosing, checking, count = _generator_trials(opened, audio, training, embedding)
-    print(f"Choosing on half of {count} {audio.name} clips, by {measure}; lower is better.")
+    log.info(f"Choosing on half of {count} {audio.name} clips, by {measure}; lower is better.")
 
     best, tried = start, {}
     curves: dict[str, list[dict[str, Any]]] = {}
     for name, values in _grid(opened).items():
         curves[name] = []
-        candidates = [_with(best, name, value) for value in values]
+        candidates = [best.replace({name: value}) for value in values]
         for value, config in zip(values, candidates, strict=True):
             if repr(config) not in tried:
                 tried[repr(config)] = _try(choosing, opened, config)
@@ -73,7 +72,7 @@ def sweep(
             shown = value_name(name, value)
             score = result.value if math.isfinite(result.value) else None
             curves[name].append({"setting": shown, "value": score, "error": result.error})
-            print(f"  {name:<22} {shown:<8} {result.value:8.3f}", flush=True)
+            log.info(f"  {name:<22} {shown:<8} {result.value:8.3f}")
         place = min(range(len(values)), key=lambda place: tried[repr(candidates[place])].value)
         best, curves[name][place]["chosen"] = candidates[place], True
     if not math.isfinite(tried[repr(best)].value):
@@ -90,11 +89,13 @@ def sweep(
     )
     rivals = {
         "choice": best,
-        "last weights": _with(start, "generate.sigma_rel", LAST_WEIGHTS),
-        "default average": _with(start, "generate.sigma_rel", None),
+        "last weights": start.replace({"generate.sigma_rel": LAST_WEIGHTS}),
+        "default average": start.replace({"generate.sigma_rel": None}),
     }
     seed = start.generate.seed ^ 1
-    results = [_try(checking, opened, _with(one, "generate.seed", seed)) for one in rivals.values()]
+    results = [
+        _try(checking, opened, one.replace({"generate.seed": seed})) for one in rivals.values()
+    ]
     for column, result in zip(rivals, results, strict=True):
         report.add(figure, column, result)
         is_paired = result.sways is not None and results[0].sways is not None
@@ -127,12 +128,12 @@ def _grid(opened: Opened) -> dict[str, list[Any]]:
     config, checkpoint = opened.config, opened.checkpoint
     asked = config.evaluate
     grid: dict[str, list[Any]] = {}
-    if checkpoint.labels and config.train.label_dropout and config.model.unconditional:
+    if checkpoint.labels and config.train.label_dropout and not config.is_paired:
         grid["generate.guidance"] = asked.guidances
     if checkpoint.early_state_dict:
         grid["generate.autoguidance"] = asked.autoguidances
     if not (config.diffusion.beta and config.uses("diffusion.beta")):
-        usual = [4, 8, 16, 32] if config.model.unconditional else [1, 2, 4, 8, 16]
+        usual = [1, 2, 4, 8, 16] if config.is_paired else [4, 8, 16, 32]
         most = config.diffusion.T if config.uses("diffusion.T") else math.inf
         most = len(config.diffusion.train_betas or []) or most
         grid["generate.steps"] = asked.steps or [steps for steps in usual if steps <= most]
@@ -161,12 +162,6 @@ def _grid(opened: Opened) -> dict[str, list[Any]]:
     if not grid:
         raise InputError("Every key of the sweep is fixed by the command. Drop one of them.")
     return grid
-
-
-def _with(config: Config, name: str, value: Any) -> Config:
-    config = copy.deepcopy(config)
-    config.set(name, value)
-    return config
 
 
 def _try(trial: Trial, opened: Opened, config: Config) -> Estimate:

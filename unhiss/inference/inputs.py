@@ -1,24 +1,24 @@
 """`generate.input`: a file of audio for each mel or recording, under the same name."""
 
+import dataclasses
 import itertools
-import sys
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from torch import Tensor
-from tqdm import tqdm
-
-from unhiss.conditioning.mel_reader import MelReader
+from unhiss.conditioning.mel_reader import is_mel_file
+from unhiss.conditioning.request import Request
+from unhiss.configs.schema import Config
 from unhiss.data.files import AUDIO_SUFFIXES, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES, mel_stem
 from unhiss.editing.sources import Source
 from unhiss.errors import InputError, abridge
-from unhiss.inference.model import Model
-from unhiss.inference.outputs import Tally, write_audio
+from unhiss.inference.outputs import Tally, with_progress, write_audio
+from unhiss.inference.pipeline import Pipeline
 from unhiss.inference.plan import Plan
 from unhiss.inference.provenance import encoding_for
-from unhiss.inference.sampling import Streamed
+from unhiss.log import log, progress
 from unhiss.paths import user_path
 
 _MOST_ERRORS_SHOWN = 10
@@ -27,38 +27,37 @@ _MOST_ERRORS_SHOWN = 10
 class Inputs:
     """The files that `generate.input`, or `generate.mel_path` alone, stands for."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, config = model, model._config
-        key = "generate.mel_path" if config.generate.input is None else "generate.input"
+    def __init__(self, pipeline: Pipeline, config: Config, request: Request) -> None:
+        self._pipeline, self._config, self._request = pipeline, config, request
+        key, paired = "generate.input", pipeline.conditioning.paired
         suffixes, kinds = AUDIO_SUFFIXES, "audio files"
-        self._reader = None
-        if not config.model.unconditional or config.generate.input is None:
-            self._reader = MelReader(config, model._checkpoint.mel_range, key)
-            suffixes, kinds = MEL_SUFFIXES, "mels (.npy, .pt)"
-            if config.generate.input is not None:
-                suffixes, kinds = suffixes | AUDIO_SUFFIXES, f"{kinds} or audio files"
-        source = user_path(config.get(key))
-        if not config.get(key) or not source.exists():
-            raise InputError(f"{key}={config.get(key)} does not exist. Check the path.")
+        if request.input is None:
+            key, suffixes, kinds = "generate.mel_path", MEL_SUFFIXES, "mels (.npy, .pt)"
+            pipeline.conditioning.needs_paired(key)
+        elif paired:
+            suffixes, kinds = suffixes | MEL_SUFFIXES, f"mels (.npy, .pt) or {kinds}"
+        source = user_path(request[key])
+        if not request[key] or not source.exists():
+            raise InputError(f"{key}={request[key]} does not exist. Check the path.")
         self.root = source if source.is_dir() else source.parent
         self.paths = find_files(source, suffixes) if source.is_dir() else [source.name]
         if not self.paths:
             raise InputError(f"{key}={source} holds no {kinds}. Check the path.")
-        if mels := list(filter(_is_mel, self.paths)):
-            self._reader = self._reader or MelReader(config, [], key)  # It refuses.
-            self._files = self._reader.files(self.root, mels)
+        if any(map(is_mel_file, self.paths)):
+            pipeline.conditioning.needs_paired(key)
+        self._read_tracks = paired and paired.reader(config, self.root, self.paths)
 
-    def render(self, folder: Path) -> str:
+    def render(self, folder: Path, step: int) -> str:
         """Write what can be written, and say what was. A bad file is an error only at the end."""
         tally = Tally()
         failures: dict[str, InputError] = {}
-        if folder.resolve() == self.root.resolve() and any(map(_is_mel, self.paths)):
-            if audio := [path for path in self.paths if not _is_mel(path)]:
-                print(f"Taken as earlier output, and left alone: {abridge(audio)}")
-            self.paths = list(filter(_is_mel, self.paths))
+        if folder.resolve() == self.root.resolve() and any(map(is_mel_file, self.paths)):
+            if audio := [path for path in self.paths if not is_mel_file(path)]:
+                log.info(f"Taken as earlier output, and left alone: {abridge(audio)}")
+            self.paths = list(filter(is_mel_file, self.paths))
         names = _output_names(self.paths)
         taken = {name.casefold() for name in names.values()}
-        for path in tqdm(self.paths, unit="file", disable=None, leave=False):
+        for path in progress(self.paths, unit="file"):
             try:
                 plans = self._plans(path)
             except InputError as error:
@@ -66,18 +65,16 @@ class Inputs:
                     raise
                 failures[path] = error
                 if len(failures) <= _MOST_ERRORS_SHOWN:
-                    tqdm.write(f"error: {error}", sys.stderr)
+                    warnings.warn(f"No audio: {error}", stacklevel=2)
                 continue
             count = sum(plan.count for plan in plans)
             endings = [f"_{number}" for number in range(count)] if count > 1 else [""]
             clashes = any(end and (names[path] + end).casefold() in taken for end in endings)
-            takes = ((plan, take) for plan in plans for take in self._model._stream(plan))
+            takes = ((plan, x) for plan in plans for x in self._pipeline.run(plan.request))
             for ending, (plan, take) in zip(endings, takes, strict=True):
                 stems = _stems(folder, (path if clashes else names[path]) + ending)
-                step, source = self._model._checkpoint.step, str(self.root / path)
-                encoding = encoding_for(plan, take.number, step, source)
-                level = plan.mel.level if plan.mel else None
-                write_audio(with_progress(take, plan).stretches, stems, encoding, tally, level)
+                encoding = encoding_for(plan, self._config, take, step, str(self.root / path))
+                write_audio(with_progress(take.chunks, plan), stems, encoding, tally, take.level)
         place = tally.last if tally.written == 1 else folder
         summary = tally.notes() + ([f"Audio: {place}"] if tally.written else [])
         if failures:
@@ -88,23 +85,20 @@ class Inputs:
         return "\n".join(summary)
 
     def _plans(self, path: str) -> list[Plan]:
-        model, file = self._model, self.root / path
-        if self._reader is None:
-            return [model._plan(model._config, None, Source.read(file))]
-        if _is_mel(path):
-            mels = self._reader.from_values(self._files.read(path), str(file))
+        if self._read_tracks:
+            requests = [
+                dataclasses.replace(self._request, track=x) for x in self._read_tracks(path)
+            ]
         else:
-            mels = [self._reader.from_recording(file)]
-        return [model._plan(model._config, mel) for mel in mels]
-
-
-def _is_mel(path: str) -> bool:
-    return Path(path).suffix.lower() in MEL_SUFFIXES
+            requests = [dataclasses.replace(self._request, source=Source.read(self.root / path))]
+        return list(map(self._pipeline.plan, requests))
 
 
 def _output_names(paths: list[str]) -> dict[str, str]:
     """Each path without its ending, unless that is all that tells it from another."""
-    stems = {path: mel_stem(path) if _is_mel(path) else path.rsplit(".", 1)[0] for path in paths}
+    stems = {
+        path: mel_stem(path) if is_mel_file(path) else path.rsplit(".", 1)[0] for path in paths
+    }
     uses = Counter(stem.casefold() for stem in stems.values())
     return {path: stem if uses[stem.casefold()] == 1 else path for path, stem in stems.items()}
 
@@ -112,15 +106,3 @@ def _output_names(paths: list[str]) -> dict[str, str]:
 def _stems(folder: Path, name: str) -> Iterator[Path]:
     yield folder / name
     yield from (folder / f"{name} ({number})" for number in itertools.count(2))
-
-
-def with_progress(take: Streamed, plan: Plan) -> Streamed:
-    def stretches() -> Iterator[Tensor]:
-        done, rate = 0, plan.rate
-        with tqdm(total=plan.length // rate, unit="s", disable=None, leave=False, delay=2) as bar:
-            for stretch in take.stretches:
-                done += stretch.shape[-1]
-                bar.update(done // rate - bar.n)
-                yield stretch
-
-    return take._replace(stretches=stretches())

@@ -1,26 +1,25 @@
 """One job of `generate.py`: find the run, settle the settings, and write the audio."""
 
-import copy
+import dataclasses
 import itertools
-from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
-from unhiss.assembly.build import describe, describe_mel
-from unhiss.conditioning.mel_reader import named_mel
+from unhiss.assembly.build import describe
+from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
+from unhiss.configs.precedence import is_sampling_key
 from unhiss.configs.schema import Config, GenerateConfig
 from unhiss.data.files import AUDIO_SUFFIXES, GENERATED_MARKER, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES
+from unhiss.editing.tracks import Track
 from unhiss.errors import InputError
-from unhiss.inference.inputs import Inputs, with_progress
-from unhiss.inference.model import Model
-from unhiss.inference.opening import is_sampling_key, open_job
-from unhiss.inference.outputs import write_samples
-from unhiss.inference.plan import Plan
-from unhiss.inference.sampling import Sample, Streamed
+from unhiss.inference.inputs import Inputs
+from unhiss.inference.opening import open_job
+from unhiss.inference.outputs import write_takes
+from unhiss.inference.pipeline import Pipeline
+from unhiss.log import log, progress
 from unhiss.paths import user_path
 from unhiss.runtime.devices import choose_device
 from unhiss.storage.names import path_part, swept_name
@@ -35,54 +34,48 @@ def run_job(job: Job) -> None:
             "generate.mel_name. Drop one or the other."
         )
     opened = open_job(job)
-    checkpoint, config = opened.checkpoint, opened.config
-    model, description = opened.model()
+    step, config = opened.checkpoint.step, opened.config
+    model, settings = opened.model()
+    pipeline, request = model._pipeline, model._request(config)
     has_inputs = asked.input is not None or (asked.mel_path is not None and asked.mel_name is None)
-    inputs = Inputs(model) if has_inputs else None
-    if inputs or asked.export is not None:
-        plan = _plan_without_sound(model)
-    else:
-        plan = model._plan(config, named_mel(config, checkpoint.mel_range))
-    print(describe(config, model._diffusion.backbone))
-    if not config.model.unconditional:
-        print(f"Mel: {describe_mel(config.dataset)}")
-    settings = f"{description}: {opened.sampling(len(plan.sigmas) - 1)}"
+    inputs = Inputs(pipeline, config, request) if has_inputs else None
+    if "generate.guidance" in job.overrides and not pipeline.conditioning.guided:
+        log.info("generate.guidance has no effect: this model has no labels to guide towards.")
+    log.info(describe(config, pipeline.diffusion.backbone, pipeline.conditioning))
     if asked.export is not None:
+        pipeline.plan(_without_input(request, pipeline))
         model.export(asked.export)
         size = user_path(asked.export).stat().st_size / 1e6
-        print(f"Exported {settings.rpartition(', seed')[0]}\nModel: {asked.export} ({size:.1f} MB)")
+        log.info(f"Exported {settings.rpartition(', seed')[0]}")
+        log.info(f"Model: {asked.export} ({size:.1f} MB)")
         return
-    is_streamed = inputs is not None or plan.timeline is not None
-    devices = _devices(config.generate)[: 1 if is_streamed else None]
-    print(f"Generating on {', '.join(map(str, devices))} with {settings}")
+    plan = pipeline.plan(_without_input(request, pipeline) if inputs else request)
+    devices = _devices(config.generate)[: 1 if inputs or plan.timeline else None]
+    log.info(f"Generating on {', '.join(map(str, devices))} with {settings}")
 
-    usual = (opened.run or RunFolder(Path())).waveforms(checkpoint.step)
-    folder = _output_folder(job, config, usual)
+    folder = _output_folder(job, config, (opened.run or RunFolder(Path())).waveforms(step))
     if inputs:
-        print(inputs.render(folder))
+        log.info(inputs.render(folder, step))
         return
-    samples: Iterator[Sample | Streamed] = model._sample(plan, devices)
-    if is_streamed:
-        samples = (with_progress(take, plan) for take in model._stream(plan))
-    progress = tqdm(samples, total=plan.count, unit="sound", disable=None, leave=False)
-    folder = _series_folder(folder, plan) if plan.is_morph else folder
-    written = write_samples(progress, plan, folder, checkpoint.step)
+    if request.is_morph:
+        folder = _series_folder(folder, pipeline.conditioning.label(request, 0), request)
+    takes = progress(pipeline.run(request, devices), total=plan.count, unit="sound")
+    written = write_takes(takes, plan, config, folder, step)
     if written.tally.broken:
         raise InputError(" ".join(written.tally.notes()))
-    print(written.summary())
+    log.info(written.summary())
 
 
-def _plan_without_sound(model: Model) -> Plan:
-    """Checks what does not depend on an input, so that a folder's files do not each repeat it."""
-    config = copy.deepcopy(model._config)
-    if config.model.unconditional:
-        config.generate.strength = config.generate.inpaint = None
-    return Plan(config, model.labels, model._diffusion.process)
+def _without_input(request: Request, pipeline: Pipeline) -> Request:
+    """For checking all that does not depend on an input, which each file would else repeat."""
+    if pipeline.conditioning.paired:
+        return dataclasses.replace(request, track=Track(torch.zeros(0, 0), 0))
+    return dataclasses.replace(request, strength=None, inpaint=None)
 
 
-def _series_folder(parent: Path, plan: Plan) -> Path:
+def _series_folder(parent: Path, first: str | None, request: Request) -> Path:
     """A new folder, so that no other file takes one of the series' numbers."""
-    name = f"{plan.label_of(0)} to {plan.last_label}" if plan.last_label else "morph"
+    name = "morph" if request.morph_label is None else f"{first} to {request.morph_label}"
     endings = (f" ({number})" * (number > 1) for number in itertools.count(1))
     return next(x for end in endings if not (x := parent / f"{path_part(name)}{end}").exists())
 
@@ -99,7 +92,7 @@ def _output_folder(job: Job, config: Config, usual: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     if is_inside and not (folder / GENERATED_MARKER).exists():
         if find_files(folder, AUDIO_SUFFIXES | MEL_SUFFIXES):
-            print(
+            log.info(
                 f"{folder} holds other input, so what is written there will be read as input too."
             )
         else:

@@ -1,56 +1,60 @@
 """The Python API: load a model, then generate."""
 
-import copy
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unhiss.assembly.build import AudioFormat, build_diffusion
-from unhiss.conditioning.mel_reader import MelReader
+from unhiss.assembly.build import build_diffusion
+from unhiss.conditioning.conditioning import Conditioning
+from unhiss.conditioning.request import Request
+from unhiss.configs.precedence import settle
 from unhiss.configs.schema import Config
 from unhiss.configs.spans import spell_spans
-from unhiss.data.mel_files import as_mels
-from unhiss.editing.following import MelInput
 from unhiss.editing.sources import Source
 from unhiss.errors import InputError
-from unhiss.inference.plan import Plan
-from unhiss.inference.sampling import Sample, Streamed, sample, stream
-from unhiss.inference.weights import apply_sweep, choose_weights
+from unhiss.inference.pipeline import Pipeline
+from unhiss.inference.weights import choose_weights, sweep_choice
 from unhiss.paths import user_path
+from unhiss.plugins import load_plugins
 from unhiss.runtime.devices import choose_device, prepare_process
+from unhiss.runtime.dtype import float32_by_default
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.export import write_export
 from unhiss.storage.run_folder import open_checkpoint
 
 
 class Model:
-    """A trained model, from `unhiss.load`. It has `sampling_rate` and `labels`."""
+    """A trained model, from `unhiss.load` or `unhiss.train`. See `sampling_rate` and `labels`."""
 
     def __init__(self, checkpoint: Checkpoint, weights: Weights, device: torch.device) -> None:
-        self._config, self._early_weights = checkpoint.config, checkpoint.early_state_dict
+        config = self._config = checkpoint.config
         self._checkpoint = dataclasses.replace(
             checkpoint, model_state_dict={}, ema_state_dict={}, optimizer_state_dict={}, training={}
         )
-        self.labels = tuple(checkpoint.labels)
-        self.sampling_rate = AudioFormat.of(self._config.dataset).sampling_rate
+        conditioning = Conditioning(config, checkpoint.conditioners)
         with torch.random.fork_rng(devices=[]):  # Initial weights are about to be replaced.
-            self._diffusion = build_diffusion(self._config, len(self.labels))
+            diffusion = self._diffusion = build_diffusion(config, conditioning)
         try:
-            self._diffusion.backbone.load_state_dict(weights)
+            diffusion.backbone.load_state_dict(weights)
         except RuntimeError as error:
             raise InputError(
                 "The checkpoint's weights do not fit the network that its config describes. If "
                 f"you changed the network's code, use the version that trained it. {error}"
             ) from None
         if checkpoint.statistics:
-            self._diffusion.representation.load_state_dict(checkpoint.statistics)
-        self._diffusion.to(device).eval().requires_grad_(False)
+            diffusion.representation.load_state_dict(checkpoint.statistics)
+        diffusion.to(device).eval().requires_grad_(False)
         prepare_process(device)
+        self._pipeline = Pipeline.of(config, diffusion, conditioning, checkpoint.early_state_dict)
+        self.labels = tuple(checkpoint.labels)
+        self.sampling_rate = self._pipeline.audio.sampling_rate
 
+    @float32_by_default()
     def generate(
         self,
         n_samples: int = 1,
@@ -73,6 +77,7 @@ class Model:
         sampler: str | None = None,
         steps: int | None = None,
         batch_size: int | None = None,
+        **conditions: Any,
     ) -> Tensor:
         """Float32 audio [n_samples, channels, samples] on the CPU.
 
@@ -80,9 +85,9 @@ class Model:
         setting. `input` is [channels, samples] at `input_rate`, or else at the model's rate, and
         the result has its rate and channels.
         `mel` is one mel or a batch, for a vocoder, and each gives `n_samples` rows.
+        `conditions` are the `generate.` keys that the model's plugins added.
         """
-        config = copy.deepcopy(self._config)
-        given = {
+        given: dict[str, Any] = {
             "n_samples": n_samples,
             "label": None if label is None else str(label),
             "seed": seed,
@@ -94,9 +99,8 @@ class Model:
             "morph_label": None if morph_label is None else str(morph_label),
             "mel_style": mel_style,
             "mel_axes": mel_axes,
+            "mel_name": None,
         }
-        for name, value in given.items():
-            config.set(f"generate.{name}", value)
         optional = {
             "guidance": guidance,
             "autoguidance": autoguidance,
@@ -104,23 +108,24 @@ class Model:
             "steps": steps,
             "batch_size": batch_size,
         }
-        for name, setting in optional.items():
-            if setting is not None:
-                config.set(f"generate.{name}", setting)
-        if steps is not None:
-            config.diffusion.beta = None
+        given |= {name: value for name, value in optional.items() if value is not None}
+        for name in conditions:
+            if f"generate.{name}" not in Request.of(self._config).added:
+                raise InputError(f"This model's generate takes no `{name}`. Drop it.")
+        typed = {f"generate.{name}": value for name, value in (given | conditions).items()}
+        config = settle(self._config, typed)
         if not n_samples:
             raise InputError("n_samples=0 asks for nothing. Ask for one or more.")
-        mels: Sequence[MelInput | None] = [None]
-        if mel is not None:
-            reader = MelReader(config, self._checkpoint.mel_range, "mel")
-            mels = reader.from_values(as_mels(mel, config.dataset.n_mels, "mel", mel_axes), "mel")
         if input is None and input_rate is not None:
             raise InputError("input_rate is the rate of `input`. Pass that too, or drop it.")
+        request = self._request(config)
+        tracks = [request.track]
+        if mel is not None:
+            tracks = [*self._pipeline.conditioning.needs_paired("mel").tracks_of(mel, config)]
         rate = self.sampling_rate if input_rate is None else input_rate
         source = None if input is None else Source.of(input, rate)
-        plans = [self._plan(config, one, source) for one in mels]
-        return torch.stack([result.audio for plan in plans for result in self._sample(plan)])
+        requests = [dataclasses.replace(request, source=source, track=x) for x in tracks]
+        return torch.stack([x.audio for one in requests for x in self._pipeline.samples(one)])
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write these weights and their sampling settings to a `.safetensors` file."""
@@ -129,23 +134,12 @@ class Model:
             user_path(path), dataclasses.replace(self._checkpoint, model_state_dict=weights)
         )
 
-    def _sample(self, plan: Plan, devices: Sequence[torch.device] = ()) -> Iterator[Sample]:
-        return sample(self._diffusion, self._early_weights, plan, devices)
-
-    def _stream(self, plan: Plan) -> Iterator[Streamed]:
-        return stream(self._diffusion, self._early_weights, plan)
-
-    def _plan(self, config: Config, mel: MelInput | None, source: Source | None = None) -> Plan:
-        if mel is None and (example := self._checkpoint.example_mel) is not None:
-            mel = MelInput.whole(example, AudioFormat.of(config.dataset))
-        if mel is None and not config.model.unconditional:
-            raise InputError(
-                "This model turns mels into audio, and was given none. Set generate.input to a "
-                "mel, a recording or a folder, or pass `mel` from Python."
-            )
-        return Plan(config, self.labels, self._diffusion.process, mel, source)
+    def _request(self, config: Config) -> Request:
+        dataclasses.replace(self._checkpoint, config=config).require("sampler")
+        return self._pipeline.request(config)
 
 
+@float32_by_default()
 def load(
     path: str | os.PathLike[str],
     *,
@@ -156,12 +150,14 @@ def load(
     precision: str = "auto",
 ) -> Model:
     """Open a run, a checkpoint, an export or a Hugging Face repository that holds one."""
-    given = {"ckpt_iter": ckpt_iter, "sigma_rel": sigma_rel, "use_sweep": use_sweep}
-    request = Config.from_dict({"generate": given}).generate
+    load_plugins()
+    given: dict[str, Any] = {"ckpt_iter": ckpt_iter, "use_sweep": use_sweep, "precision": precision}
+    given |= {"n_samples": None}  # The run's was about its previews.
+    typed = {f"generate.{name}": value for name, value in given.items()}
+    typed |= {} if sigma_rel is None else {"generate.sigma_rel": sigma_rel}
+    Config().replace(typed)  # Refuses bad values before anything is read.
     checkpoint, _, run = open_checkpoint(user_path(path), ckpt_iter, "ckpt_iter")
-    if run and use_sweep and apply_sweep(checkpoint, run, set()) and sigma_rel is None:
-        request.sigma_rel = checkpoint.config.generate.sigma_rel
-    checkpoint.config.set("generate.precision", precision)
-    checkpoint.config.generate.n_samples = None  # The run's was about its previews.
-    weights, _ = choose_weights(checkpoint, run, request)
+    from_sweep = sweep_choice(run, checkpoint.step)[0] if run and use_sweep else {}
+    checkpoint.config = settle(checkpoint.config, typed, from_sweep=from_sweep)
+    weights, _ = choose_weights(checkpoint, run, checkpoint.config.generate)
     return Model(checkpoint, weights, choose_device(device))

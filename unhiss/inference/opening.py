@@ -1,23 +1,21 @@
 """From a command's keys to a checkpoint, with its sampling settings settled."""
 
-import copy
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
+from unhiss.assembly.build import build_process
+from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
 from unhiss.configs.compose import check_source, check_used
-from unhiss.configs.identity import (
-    KEPT_FROM_TRAINING,
-    SAMPLING_KEYS,
-    STEP_KEYS,
-    differences,
-    keys_named,
-)
+from unhiss.configs.identity import differences, keys_named
+from unhiss.configs.precedence import is_sampling_key, settle, with_rivals
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError, abridge
 from unhiss.inference.model import Model
-from unhiss.inference.weights import apply_sweep, choose_weights
+from unhiss.inference.plan import noise_levels
+from unhiss.inference.weights import choose_weights, sweep_choice
+from unhiss.log import log
 from unhiss.paths import user_path
 from unhiss.runtime.devices import choose_device
 from unhiss.storage.checkpoint import Checkpoint
@@ -26,10 +24,8 @@ from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder, open_checkpoint
 from unhiss.storage.starting_point import adopt_starting_point
 
-_AVERAGE_KEYS = {"generate.sigma_rel", "generate.ckpt_smooth"}
 
-
-@dataclass
+@dataclass(frozen=True)
 class Opened:
     checkpoint: Checkpoint
     run: RunFolder | None
@@ -40,55 +36,53 @@ class Opened:
         return self.checkpoint.config
 
     def model(self, config: Config | None = None) -> tuple[Model, str]:
-        """The model with the weights that `config` asks for, and what they are in words."""
-        checkpoint = dataclasses.replace(self.checkpoint, config=config or self.config)
-        settings = checkpoint.config.generate
+        """The model with the weights that `config` asks for, and how it samples in words."""
+        config = config or self.config
+        checkpoint, settings = dataclasses.replace(self.checkpoint, config=config), config.generate
         weights, description = choose_weights(checkpoint, self.run, settings)
-        return Model(checkpoint, weights, choose_device(settings.device)), description
-
-    def sampling(self, steps: int) -> str:
-        """The settings in words."""
-        settings = self.config.generate
-        guidance = f", guidance {settings.guidance:g}" if self.checkpoint.labels else ""
+        model = Model(checkpoint, weights, choose_device(settings.device))
+        steps = len(noise_levels(Request.of(config), build_process(config))) - 1
+        description += f": {steps} step{'s' * (steps > 1)} of {settings.sampler}"
+        if model._pipeline.conditioning.guided:
+            description += f", guidance {settings.guidance:g}"
         if settings.autoguidance != 1:
-            guidance += f", autoguidance {settings.autoguidance:g}"
-            if not self.checkpoint.early_state_dict:
-                guidance += " (not applied: this checkpoint holds no earlier weights)"
-        return (
-            f"{steps} step{'s' * (steps > 1)} of {settings.sampler}{guidance}, seed {settings.seed}"
-        )
+            description += f", autoguidance {settings.autoguidance:g}"
+            if not checkpoint.early_state_dict:
+                description += " (not applied: this checkpoint holds no earlier weights)"
+        return model, f"{description}, seed {settings.seed}"
 
 
-def open_job(job: Job) -> Opened:
+def open_job(job: Job, may_use_sweep: bool = True) -> Opened:
     asked = job.config.generate
     if asked.n_samples == 0:
         raise InputError("generate.n_samples=0 asks for nothing. Drop it, or ask for one or more.")
     source = user_path(asked.checkpoint) if asked.checkpoint else _find_run(job)
     checkpoint, file, run = open_checkpoint(source, asked.ckpt_iter, "generate.ckpt_iter")
-    checkpoint.config = _settle(job, checkpoint, file)
-    typed = set(job.overrides)
-    for keys in STEP_KEYS, _AVERAGE_KEYS:  # Either key of a pair replaces both.
-        typed |= keys if typed & keys else set()
-    if run and asked.use_sweep:
-        _announce_sweep(apply_sweep(checkpoint, run, typed), run, checkpoint.step)
-    return Opened(checkpoint, run, typed)
+    _check_keys(job, checkpoint.config, file)
+    from_files, from_sweep = {name: job.config.get(name) for name in job.from_files}, {}
+    if run and asked.use_sweep and may_use_sweep:
+        from_sweep = _announced_sweep(run, checkpoint.step, job)
+    config = settle(checkpoint.config, job.overrides, from_files, from_sweep, job.config)
+    data_path = job.config.dataset.data_path or config.dataset.data_path
+    checkpoint.config = config.replace({"dataset.data_path": data_path})
+    return Opened(checkpoint, run, with_rivals(set(job.overrides)))
 
 
-def is_sampling_key(name: str) -> bool:
-    return name.startswith(("generate.", "evaluate.")) or name in SAMPLING_KEYS
-
-
-def _announce_sweep(file: Path | None, run: RunFolder, step: int) -> None:
+def _announced_sweep(run: RunFolder, step: int, job: Job) -> dict[str, object]:
+    settings, file = sweep_choice(run, step)
     if file:
-        print(f"Settings are from the sweep in {file}. generate.use_sweep=false ignores it.")
+        log.info(f"Settings are from the sweep in {file}. generate.use_sweep=false ignores it.")
+        if beaten := sorted((settings.keys() & job.from_files) - job.overrides.keys()):
+            log.info(f"Your YAML goes before it for {', '.join(beaten)}.")
     elif others := [x for x in run.steps() if any(run.evaluation(x).glob("sweep_*.json"))]:
-        print(f"The sweep of step {others[-1]} does not apply to step {step}.")
+        log.info(f"The sweep of step {others[-1]} does not apply to step {step}.")
+    return settings
 
 
 def _find_run(job: Job) -> Path:
     """The run that training with these overrides wrote. Its data may be gone by now."""
     check_source(job.config)
-    adopt_starting_point(job)
+    job, _ = adopt_starting_point(job)
     check_used(job.config, list(job.overrides))
     trained_sweep = {name: value for name, value in job.swept.items() if not is_sampling_key(name)}
     kinds = {"auto": (True, False), "none": (False,)}.get(job.config.dataset.labels, (True,))
@@ -114,10 +108,8 @@ def _find_run(job: Job) -> Path:
     )
 
 
-def _settle(job: Job, checkpoint: Checkpoint, file: Path) -> Config:
-    """The stored config, with the sampling settings that this job asks for."""
-    stored, typed = checkpoint.config, set(job.overrides)
-    check_used(stored, list(typed))
+def _check_keys(job: Job, stored: Config, file: Path) -> None:
+    check_used(stored, list(job.overrides))
     named = [name for name in keys_named(job.overrides) if not name.startswith("train.")]
     if changed := differences(stored, job.config, named):
         is_style = all(change.startswith("dataset.mel_style") for change in changed)
@@ -126,15 +118,3 @@ def _settle(job: Job, checkpoint: Checkpoint, file: Path) -> Config:
             f"{file} was trained with other settings: {'; '.join(changed)}. {hint}Drop those "
             "keys, or pass another generate.checkpoint."
         )
-    if "generate.guidance" in typed and not checkpoint.labels:
-        print("generate.guidance has no effect: this model has no labels to guide towards.")
-    config = copy.deepcopy(stored)
-    config.generate, config.evaluate = copy.deepcopy((job.config.generate, job.config.evaluate))
-    if typed & STEP_KEYS:  # Either one replaces both of the stored ones.
-        typed |= STEP_KEYS
-    for name in KEPT_FROM_TRAINING:
-        config.set(name, job.overrides.get(name) if name in typed else stored.get(name))
-    config.diffusion.sigma_max = config.diffusion.sigma_max or stored.diffusion.sigma_max
-    config.check_together()
-    config.dataset.data_path = job.config.dataset.data_path or stored.dataset.data_path
-    return config

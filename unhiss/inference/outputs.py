@@ -18,9 +18,11 @@ from torch import Tensor
 from unhiss.atomic import write_atomically
 from unhiss.audio.encoding import Encoding
 from unhiss.audio.spectrograms import spectrogram_sheet
+from unhiss.configs.schema import Config
+from unhiss.inference.pipeline import Sample, Take
 from unhiss.inference.plan import Plan
 from unhiss.inference.provenance import encoding_for
-from unhiss.inference.sampling import Sample, Streamed
+from unhiss.log import progress
 from unhiss.storage.names import path_part
 
 MOST_ON_SHEET, SECONDS_ON_SHEET = 40, 20
@@ -61,21 +63,19 @@ class Written:
         return "\n".join(self.tally.notes() + (places if self.shown else []))
 
 
-def write_samples(
-    samples: Iterable[Sample | Streamed], plan: Plan, folder: Path, step: int
+def write_takes(
+    takes: Iterable[Take], plan: Plan, config: Config, folder: Path, step: int
 ) -> Written:
-    """Write `[<label>/]<step // 1000>k_<i>.wav` for each sample, and a sheet of spectrograms."""
-    written = Written(folder)
-    for sample in samples:
-        number, label = sample.number, None if plan.is_morph else sample.label
+    """Write `[<label>/]<step // 1000>k_<i>.wav` for each take, and a sheet of spectrograms."""
+    written, most = Written(folder), SECONDS_ON_SHEET * plan.rate if plan.timeline else plan.length
+    for take in takes:
+        number, label = take.number, None if plan.request.is_morph else take.label
         parent = folder if label is None else folder / path_part(label)
         names = (parent / f"{step // 1000}k_{n}" for n in itertools.count(number, plan.count))
-        if isinstance(sample, Sample):
-            start, stretches = [sample.audio], iter([sample.audio])
-        else:
-            start = []
-            stretches = _noting_start(sample.stretches, start, SECONDS_ON_SHEET * plan.rate)
-        gain = write_audio(stretches, names, encoding_for(plan, number, step), written.tally)
+        start: list[Tensor] = []
+        chunks = _noting_start(with_progress(take.chunks, plan), start, most)
+        encoding = encoding_for(plan, config, take, step)
+        gain = write_audio(chunks, names, encoding, written.tally, take.level)
         if gain is not None and len(written.shown) < MOST_ON_SHEET:
             written.shown.append(Sample(number, label, torch.cat(start, -1) * gain))
     if written.shown:
@@ -83,21 +83,30 @@ def write_samples(
     return written
 
 
-def _noting_start(stretches: Iterator[Tensor], start: list[Tensor], left: int) -> Iterator[Tensor]:
-    for stretch in stretches:
-        start += [stretch[..., :left].clone()] if left > 0 else []
-        left -= stretch.shape[-1]
-        yield stretch
+def with_progress(chunks: Iterator[Tensor], plan: Plan) -> Iterator[Tensor]:
+    done = 0
+    with progress(total=plan.length // plan.rate, unit="s", delay=2) as bar:
+        for chunk in chunks:
+            done += chunk.shape[-1]
+            bar.update(done // plan.rate - bar.n)
+            yield chunk
+
+
+def _noting_start(chunks: Iterator[Tensor], start: list[Tensor], left: int) -> Iterator[Tensor]:
+    for chunk in chunks:
+        start += [chunk[..., :left].clone()] if left > 0 else []
+        left -= chunk.shape[-1]
+        yield chunk
 
 
 def write_audio(
-    pieces: Iterable[Tensor],
+    chunks: Iterable[Tensor],
     stems: Iterator[Path],
     encoding: Encoding,
     tally: Tally,
     level: float | None = None,
 ) -> float | None:
-    """Join stretches [channels, samples] into one file, at an RMS of `level` if that is given.
+    """Join chunks [channels, samples] into one file, at an RMS of `level` if that is given.
 
     Returns the gain that was applied, or None for audio that is not finite.
     """
@@ -109,11 +118,11 @@ def write_audio(
         TemporaryFile(buffering=0, dir=first.parent) as encoded,
     ):
         peak, energy, count, channels = 0.0, 0.0, 0, 1
-        for piece in filter(Tensor.numel, pieces):
-            encoding.check(channels := len(piece))
-            raw.write(piece.T.numpy().tobytes())
-            peak = max(peak, float(piece.abs().max()))
-            energy, count = energy + float(piece.double().square().sum()), count + piece.numel()
+        for chunk in filter(Tensor.numel, chunks):
+            encoding.check(channels := len(chunk))
+            raw.write(chunk.T.numpy().tobytes())
+            peak = max(peak, float(chunk.abs().max()))
+            energy, count = energy + float(chunk.double().square().sum()), count + chunk.numel()
         if not math.isfinite(energy):
             tally.broken += 1
             return None

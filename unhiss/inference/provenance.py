@@ -5,6 +5,8 @@ from typing import Any
 
 from unhiss.audio.encoding import Encoding
 from unhiss.configs.identity import SAMPLING_KEYS
+from unhiss.configs.schema import Config
+from unhiss.inference.pipeline import Take
 from unhiss.inference.plan import Plan
 
 _ALWAYS = ("seed", "sampler", "autoguidance")
@@ -14,15 +16,17 @@ _IF_SET = (
 ).split()
 
 
-def encoding_for(plan: Plan, number: int, step: int, source: str | None = None) -> Encoding:
+def encoding_for(
+    plan: Plan, config: Config, take: Take, step: int, source: str | None = None
+) -> Encoding:
     """Its comment is a command line for generate.py, of which this sound is the last or a morph."""
-    config, settings = plan.config, plan.config.generate
+    settings = plan.request
     values: dict[str, Any] = {name: getattr(settings, name) for name in _ALWAYS}
-    values["n_samples"] = plan.count if plan.is_morph else number + 1
-    if plan.known_labels:
+    values["n_samples"] = plan.count if settings.is_morph else take.number + 1
+    if plan.is_guided:
         values |= {"guidance": settings.guidance, "guidance_max_sigma": settings.guidance_max_sigma}
     optional = {name: getattr(settings, name) for name in _IF_SET} | {
-        "label": plan.label_of(number),
+        "label": take.label,
         "loop": settings.loop or None,
         "input": source,
         "mel_path": settings.mel_path if settings.mel_name else None,
@@ -32,13 +36,13 @@ def encoding_for(plan: Plan, number: int, step: int, source: str | None = None) 
     values |= {name: value for name, value in optional.items() if value is not None}
     kind = settings.format
     if kind == "auto":
-        kind = plan.source.exact_format() if plan.source else "wav16"
+        kind = settings.source.exact_format() if settings.source else "wav16"
         if kind == "float" and not (plan.timeline and plan.timeline.keeps_input):
             kind = "wav24"
     values |= {"format": kind, "ckpt_iter": step, "use_sweep": False}
-    keys = {f"generate.{name}": value for name, value in values.items()}
-    if config.diffusion.beta and config.uses("diffusion.beta"):
-        keys["diffusion.beta"] = config.diffusion.beta
+    keys = {f"generate.{name}": value for name, value in values.items()} | {**settings.added}
+    if settings.betas:
+        keys["diffusion.beta"] = settings.betas
     else:
         keys["generate.steps"] = len(plan.sigmas) - 1
     for name in filter(config.uses, sorted(SAMPLING_KEYS - {"diffusion.beta"})):

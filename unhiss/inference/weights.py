@@ -1,7 +1,7 @@
 """Which weights of a run to generate with, and what a sweep chose for them."""
 
-from collections.abc import Set
 from pathlib import Path
+from typing import Any
 
 from unhiss.configs.schema import GenerateConfig
 from unhiss.ema import average_state_dicts, synthesize_state_dict
@@ -13,14 +13,10 @@ from unhiss.storage.run_folder import RunFolder
 _NARROWEST = 0.001
 
 
-def apply_sweep(checkpoint: Checkpoint, run: RunFolder, typed: Set[str]) -> Path | None:
-    """Set the keys that this step's last sweep chose, but for `typed` ones. Returns its file."""
-    if not (found := latest_result(run.evaluation(checkpoint.step), "sweep")):
-        return None
-    result, file = found
-    for name in result["settings"].keys() - typed:
-        checkpoint.config.set(name, result["settings"][name])
-    return file
+def sweep_choice(run: RunFolder, step: int) -> tuple[dict[str, Any], Path | None]:
+    """The keys that this step's last sweep chose, and its file."""
+    found = latest_result(run.evaluation(step), "sweep")
+    return (found[0]["settings"], found[1]) if found else ({}, None)
 
 
 def choose_weights(

@@ -13,7 +13,7 @@ from unhiss.atomic import unless_held, write_atomically
 from unhiss.audio.spectrograms import spectrogram
 from unhiss.ema.snapshot_folder import least_missed
 from unhiss.errors import InputError
-from unhiss.inference.sampling import Sample
+from unhiss.inference.pipeline import Sample
 from unhiss.versions import check_version
 
 FORMAT_VERSION = 1

@@ -8,10 +8,11 @@ from typing import Any
 from torch import Tensor
 
 from unhiss.archive import DamagedArchive, PickledObjects, load_archive, save_archive
-from unhiss.configs.schema import Config
+from unhiss.configs.schema import Config, dotted
 from unhiss.errors import InputError
+from unhiss.registry import PARTS, find_part
 from unhiss.storage.diffwave import convert_diffwave, is_diffwave
-from unhiss.storage.migrations import FORMAT_VERSION, dotted, migrate
+from unhiss.storage.migrations import FORMAT_VERSION, conditioners_of_version_1, migrate
 from unhiss.versions import check_version
 
 FORMAT = "unhiss-checkpoint"
@@ -27,14 +28,23 @@ class Checkpoint:
     step: int
     config: Config  # With everything that was chosen from the data filled in.
     model_state_dict: Weights
-    labels: list[str] = field(default_factory=list)
+    conditioners: dict[str, dict[str, Any]] = field(default_factory=dict)  # Each one's state.
     statistics: Weights = field(default_factory=dict)  # The representation's.
-    example_mel: Tensor | None = None  # What a vocoder renders when it is given no mel.
-    mel_range: list[float] = field(default_factory=list)  # Its training mels' mean and deviation.
     ema_state_dict: dict[str, Any] = field(default_factory=dict)
     optimizer_state_dict: dict[str, Any] = field(default_factory=dict)  # Adam's.
     early_state_dict: Weights = field(default_factory=dict)  # A weaker self, for autoguidance.
     training: dict[str, Any] = field(default_factory=dict)  # The rest that resuming needs.
+    plugins: dict[str, str] = field(default_factory=dict)  # By `kind name`. They are only named.
+
+    @property
+    def labels(self) -> list[str]:
+        return self.conditioners.get("label", {}).get("labels", [])
+
+    def require(self, *kinds: str) -> None:
+        """Say which plugin is lacking, if one of its parts of these kinds is not loaded."""
+        for kind, name in self.config.parts():
+            if kind in kinds and (plugin := self.plugins.get(f"{kind} {name}")):
+                find_part(kind, name, plugin)
 
     def averaged_weights(self) -> Weights:
         """The first tracked average, or the raw weights of a checkpoint that has none."""
@@ -46,6 +56,11 @@ class Checkpoint:
             }:
                 return average
         return self.model_state_dict
+
+
+def plugins_of(config: Config) -> dict[str, str]:
+    parts = {f"{kind} {name}": PARTS[kind].get(name) for kind, name in config.parts()}
+    return {name: part.plugin for name, part in parts.items() if part and part.plugin}
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
@@ -76,18 +91,18 @@ def read_checkpoint(path: Path) -> Checkpoint:
         )
     version = check_version(contents.get("format_version"), FORMAT_VERSION, path)
     try:
+        if version == 1:
+            old = (contents[name] for name in ("labels", "mel_range", "example_mel"))
+            contents |= {"conditioners": conditioners_of_version_1(*old), "plugins": {}}
         values = {part.name: contents[part.name] for part in dataclasses.fields(Checkpoint)}
     except KeyError as part:
         raise InputError(f"{path} has lost its {part}. Restore the original file.") from None
-    values["config"] = stored_config(dotted(values["config"]), version, path)
+    values["config"] = stored_config(dotted(values["config"]), version, path, values["plugins"])
     return Checkpoint(**values)
 
 
-def stored_config(settings: dict[str, Any], version: int, path: Path) -> Config:
-    config = Config()
+def stored_config(settings: dict[str, Any], version: int, path: Path, plugins: object) -> Config:
     try:
-        for name, value in migrate(settings, version, path).items():
-            config.set(name, value)
+        return Config().replace(migrate(settings, version, path), lacks_plugins=bool(plugins))
     except InputError as error:
         raise InputError(f"{path} needs a newer Unhiss, so upgrade it. {error}") from None
-    return config

@@ -163,7 +163,7 @@ def _check_fit(config: dict[str, dict], weights: dict[str, Tensor], path: Path) 
         raise _refusal(path, f"its hop_samples is {dataset['hop_length']}, and DiffWave's is {hop}")
     sizes = ("res_channels", "skip_channels", "num_res_layers")
     with torch.device("meta"):
-        expected = WaveNet(n_mels=n_mels, **{key: model[key] for key in sizes}).state_dict()
+        expected = WaveNet(sequence_width=n_mels, **{key: model[key] for key in sizes}).state_dict()
     misfits = [name for name, weight in weights.items() if weight.shape != expected[name].shape]
     if misfits:
         raise _refusal(path, f"these weights have other shapes than DiffWave's: {abridge(misfits)}")

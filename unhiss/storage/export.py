@@ -7,17 +7,22 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
+from torch import Tensor
 
 from unhiss.atomic import write_atomically
-from unhiss.configs.identity import KEPT_FROM_TRAINING, NETWORK_KEYS
+from unhiss.configs.identity import KEPT_FROM_TRAINING, network_keys
+from unhiss.configs.schema import Config
 from unhiss.errors import InputError
-from unhiss.storage.checkpoint import Checkpoint, Weights, stored_config
-from unhiss.storage.migrations import FORMAT_VERSION
+from unhiss.storage.checkpoint import Checkpoint, Weights, plugins_of, stored_config
+from unhiss.storage.migrations import FORMAT_VERSION, conditioners_of_version_1
 from unhiss.versions import check_version
 
 SUFFIX = ".safetensors"
 _HEADER = "unhiss"
-_KEYS = sorted({*NETWORK_KEYS, *KEPT_FROM_TRAINING, "train.label_dropout"})
+
+
+def _keys(config: Config) -> list[str]:
+    return sorted({*network_keys(config), *KEPT_FROM_TRAINING, "train.label_dropout"})
 
 
 def is_export(path: Path) -> bool:
@@ -52,21 +57,26 @@ def _serialise(checkpoint: Checkpoint) -> bytes:
         "weights": checkpoint.model_state_dict,
         "early": checkpoint.early_state_dict if config.generate.autoguidance != 1 else {},
         "statistics": checkpoint.statistics,
-        "example": {} if checkpoint.example_mel is None else {"mel": checkpoint.example_mel},
     }
+    states = {}
+    for name, state in checkpoint.conditioners.items():
+        parts[f"conditioners.{name}"] = {
+            key: x for key, x in state.items() if isinstance(x, Tensor)
+        }
+        states[name] = {key: x for key, x in state.items() if not isinstance(x, Tensor)}
     tensors = {
         f"{part}.{name}": copy.deepcopy(tensor.detach().cpu().contiguous())
         for part, named in parts.items()
         for name, tensor in named.items()
     }
-    settings = {name: config.get(name) for name in _KEYS}
+    settings = {name: config.get(name) for name in _keys(config)}
     # Only whether there was one matters.
     settings["dataset.mel_path"] = config.dataset.mel_path and "(predicted mels)"
     header = {
         "format_version": FORMAT_VERSION,
         "step": checkpoint.step,
-        "labels": checkpoint.labels,
-        "mel_range": checkpoint.mel_range,
+        "conditioners": states,
+        "plugins": checkpoint.plugins | plugins_of(config),
         "config": settings,
         "crc32": _checksum(tensors),
     }
@@ -85,7 +95,9 @@ def read_export(path: Path) -> Checkpoint:
             )
         header = json.loads(metadata[_HEADER])
         version = check_version(header["format_version"], FORMAT_VERSION, path)
-        for name in header["config"].keys() - {*_KEYS, "dataset.mel_path"}:
+        plugins = {str(name): str(x) for name, x in header.get("plugins", {}).items()}
+        config = stored_config(header["config"], version, path, plugins)
+        for name in header["config"].keys() - {*_keys(config), "dataset.mel_path"}:
             # Such as a path to write to.
             raise InputError(f"{path} needs a newer Unhiss, so upgrade it. It sets {name}.")
         tensors = safetensors.torch.load(path.read_bytes())
@@ -98,15 +110,20 @@ def read_export(path: Path) -> Checkpoint:
                 key.removeprefix(start): x for key, x in tensors.items() if key.startswith(start)
             }
 
+        if version == 1:
+            example = part("example").get("mel")
+            states = conditioners_of_version_1(header["labels"], header["mel_range"], example)
+        else:
+            plain = header["conditioners"]
+            states = {name: plain[name] | part(f"conditioners.{name}") for name in plain}
         return Checkpoint(
             int(header["step"]),
-            stored_config(header["config"], version, path),
+            config,
             part("weights"),
-            list(map(str, header["labels"])),
+            states,
             part("statistics"),
-            part("example").get("mel"),
-            header["mel_range"],
             early_state_dict=part("early"),
+            plugins=plugins,
         )
     except InputError:
         raise

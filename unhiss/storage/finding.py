@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from unhiss.configs.command_line import Job
-from unhiss.configs.schema import Config
+from unhiss.configs.schema import Config, dotted
 from unhiss.errors import InputError
 from unhiss.paths import user_path
-from unhiss.storage.migrations import dotted, migrate
+from unhiss.storage.migrations import migrate
 from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder
 
@@ -29,6 +29,8 @@ def long_sounds_config(job: Job, model: str) -> Config:
     config = job.with_model(model)
     if not config.has_bands:
         raise InputError(f"model.representation={config.model.representation} is set.")
+    if config.model.backbone != "frame":
+        raise InputError(f"model.backbone={config.model.backbone} is set.")
     if "model.tokens" in job.overrides:
         raise InputError("model.tokens is set, which bands do not take.")
     if config.diffusion.process == "ddpm":

@@ -4,7 +4,7 @@ Checkpoints, exports and a run's `config.yaml` share one version, as each holds 
 what they hold, add a step here, and record the new files in `tests/storage/test_format.py`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,5 +29,7 @@ def migrate(settings: Settings, version: object, path: Path) -> Settings:
     return settings
 
 
-def dotted(sections: Mapping[str, Mapping[str, Any]]) -> Settings:
-    return {f"{name}.{key}": x for name, values in sections.items() for key, x in values.items()}
+def conditioners_of_version_1(labels: Any, mel_range: Any, example: Any) -> dict[str, Settings]:
+    """It had a place of its own for each of these."""
+    states = {"label": {"labels": list(map(str, labels))}}
+    return states | ({} if example is None else {"mel": {"example": example, "range": mel_range}})

@@ -9,6 +9,7 @@ from typing import Any
 
 from unhiss.configs.schema import Config
 from unhiss.paths import user_path
+from unhiss.registry import PARTS
 
 _MODEL_IDS = {
     "frame": "frame_w{width}_d{depth}_{representation}",
@@ -48,7 +49,13 @@ def run_folder(config: Config, has_labels: bool, swept: Mapping[str, Any] | None
     dataset, model, diffusion = config.dataset, config.model, config.diffusion
     parts = [prefix] if (prefix := name_prefix(config, swept)) else []
     derived = {"shape": "unet" if model.unet else "snet", "stages": len(model.pool)}
-    parts.append(_MODEL_IDS[model.backbone].format(**vars(model), **derived))
+    if model.backbone in _MODEL_IDS:
+        parts.append(_MODEL_IDS[model.backbone].format(**vars(model), **derived))
+    else:
+        sizes = (
+            f"{x.split('.')[1]}{config.get(x)}" for x in PARTS["backbone"][model.backbone].keys
+        )
+        parts.append(path_part("_".join([model.backbone, *sizes, model.representation])))
     if diffusion.process != "ddpm":
         parts.append(diffusion.process)
     elif diffusion.train_betas:
@@ -58,8 +65,8 @@ def run_folder(config: Config, has_labels: bool, swept: Mapping[str, Any] | None
     else:
         parts.append(f"T{diffusion.T}_{diffusion.schedule}")
 
-    if model.unconditional:
-        parts.append("class" if has_labels else "uncond")
-    else:
+    if config.is_paired:
         parts.append(f"L{dataset.segment_length}_hop{dataset.hop_length}_cond")
-    return user_path(config.train.root) / "_".join(parts)
+    else:
+        parts.append("class" if has_labels else "uncond")
+    return user_path(config.train.root) / "_".join([*parts, *model.conditioners])

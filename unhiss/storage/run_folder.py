@@ -12,6 +12,7 @@ from pathlib import Path
 from unhiss.atomic import remove_partial_files
 from unhiss.data.files import GENERATED_MARKER
 from unhiss.errors import InputError, abridge
+from unhiss.log import log
 from unhiss.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
 from unhiss.storage.export import is_export, read_export
 from unhiss.storage.history import History
@@ -133,7 +134,7 @@ class RunFolder:
                     f"Another trainer is using {self.path}. Stop it, or set another train.name."
                 ) from None
             except OSError:
-                print(f"The file system of {self.path} has no locks: start one trainer only.")
+                log.info(f"The file system of {self.path} has no locks: start one trainer only.")
             for folder in self.path, self.path / "checkpoint", self.snapshots:
                 if folder.is_dir():
                     # Hours of training should not end in finding that they cannot be saved.
@@ -168,6 +169,12 @@ def open_checkpoint(
     path: Path, wanted: int | str, key: str
 ) -> tuple[Checkpoint, Path, RunFolder | None]:
     """The checkpoint that `path` stands for, its file, and its run folder if it is in one."""
+    found = _open(path, wanted, key)
+    found[0].require("backbone", "conditioner")
+    return found
+
+
+def _open(path: Path, wanted: int | str, key: str) -> tuple[Checkpoint, Path, RunFolder | None]:
     if is_repository(path):
         path = download_export(path)
     if path.is_file():
@@ -185,5 +192,5 @@ def open_checkpoint(
     run = RunFolder(path.parent if is_inner else path)
     checkpoint, file, damaged = run.read(wanted, key)
     for other in damaged:
-        warnings.warn(f"{other} is damaged, so {file.name} is used.", stacklevel=3)
+        warnings.warn(f"{other} is damaged, so {file.name} is used.", stacklevel=4)
     return checkpoint, file, run

@@ -1,12 +1,12 @@
 """`train.init_from`: a new run that begins with another's network."""
 
-import copy
+import dataclasses
 from contextlib import suppress
 from pathlib import Path
 
 from unhiss.configs.command_line import Job
 from unhiss.configs.compose import check_used
-from unhiss.configs.identity import NETWORK_KEYS, differences, keys_named
+from unhiss.configs.identity import differences, keys_named, network_keys
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError
 from unhiss.paths import user_path
@@ -16,20 +16,20 @@ from unhiss.storage.names import name_prefix, run_folder
 from unhiss.storage.run_folder import RunFolder, open_checkpoint
 
 
-def adopt_starting_point(job: Job) -> Checkpoint | None:
-    """Read the checkpoint, and give the job's config its network, process and format."""
+def adopt_starting_point(job: Job) -> tuple[Job, Checkpoint | None]:
+    """The job with the checkpoint's network, process and format, and that checkpoint."""
     config = job.config
     if config.train.init_from is None:
-        return None
+        return job, None
     path = user_path(config.train.init_from)
     if not path.exists() and config.train.ckpt_iter != -1:
         path = _run_begun_from(job) or path  # It has the same network, and will be resumed.
     source, path, _ = open_checkpoint(path, "max", "train.init_from")
     check_used(source.config, list(job.overrides))
-    typed = [name for name in keys_named(job.overrides) if name in NETWORK_KEYS]
+    typed = [name for name in keys_named(job.overrides) if name in network_keys(source.config)]
     length = job.overrides.get("dataset.segment_length")
     if length and not source.config.uses("model.tokens"):  # Only learnt positions are tied to it.
-        source.config.dataset.segment_length = length
+        source.config = source.config.replace({"dataset.segment_length": length})
     if changes := differences(source.config, config, typed):
         raise InputError(
             f"train.init_from={path} has other settings: {'; '.join(changes)}. Drop those keys."
@@ -37,9 +37,9 @@ def adopt_starting_point(job: Job) -> Checkpoint | None:
     if config.model.auto and source.config.has_bands:  # They bring their own way of sampling.
         sizes = map(job.with_model, LONG_SOUNDS_MODELS)
         config = min(sizes, key=lambda size: abs(size.model.width - source.config.model.width))
-    job.config = _with_network(config, source.config)
-    job.config.check_together()
-    return source
+    config = _with_network(config, source.config)
+    config.check_together()
+    return dataclasses.replace(job, config=config), source
 
 
 def _run_begun_from(job: Job) -> Path | None:
@@ -48,6 +48,7 @@ def _run_begun_from(job: Job) -> Path | None:
         if folder.name.startswith(name_prefix(job.config, job.swept)) and RunFolder(folder).steps():
             with suppress(InputError):
                 stored = RunFolder(folder).read("max", "")[0]
+                stored.require("backbone", "conditioner")
                 if (
                     stored.config.train.init_from == job.config.train.init_from
                     and folder.name
@@ -60,7 +61,4 @@ def _run_begun_from(job: Job) -> Path | None:
 
 
 def _with_network(config: Config, source: Config) -> Config:
-    config = copy.deepcopy(config)
-    for name in NETWORK_KEYS:
-        config.set(name, source.get(name))
-    return config
+    return config.replace({name: source.get(name) for name in network_keys(source)})

@@ -2,18 +2,21 @@
 
 from torch import nn
 
+from unhiss.conditioning.conditioning import Conditioning
 from unhiss.errors import InputError, abridge
 from unhiss.storage.checkpoint import Checkpoint
 
 
-def inherit_weights(network: nn.Module, labels: list[str], source: Checkpoint) -> str:
+def inherit_weights(network: nn.Module, conditioning: Conditioning, source: Checkpoint) -> str:
     """Load all that fits, and say what did not. A label keeps its embedding by its name."""
+    rows = conditioning.vector_names()
+    their_rows = Conditioning(source.config, source.conditioners).vector_names()
     own, theirs = network.state_dict(), dict(source.averaged_weights())
     table = next((name for name in {*own, *theirs} if name.split(".")[-1] == "labels"), "")
     if (embeddings := theirs.pop(table, None)) is not None and table in own:
-        for row, label in enumerate(labels):
-            if label in source.labels:
-                own[table][row] = embeddings[source.labels.index(label)]
+        for number, row in enumerate(rows):
+            if row in their_rows:
+                own[table][number] = embeddings[their_rows.index(row)]
     names = {*own, *theirs} - {table}
     if misfits := sorted(
         x for x in names if x not in own or x not in theirs or own[x].shape != theirs[x].shape
@@ -23,8 +26,8 @@ def inherit_weights(network: nn.Module, labels: list[str], source: Checkpoint) -
             "changed the network's code, use the version that trained it."
         )
     network.load_state_dict(own | theirs)
-    new = [label for label in labels if label not in source.labels]
-    gone = [label for label in source.labels if label not in labels]
+    new = [str(row[1]) for row in rows if row not in their_rows]
+    gone = [str(row[1]) for row in their_rows if row not in rows]
     what = f"the rows of `{table}` for {abridge(new, 50)}" if new else "none"
     dropped = f" Labels left behind: {abridge(gone, 50)}." if gone else ""
     return f"Starting from the weights of step {source.step}. New weights: {what}.{dropped}"

@@ -1,32 +1,35 @@
 """One job of `train.py`: find the data and the run, then train it."""
 
-import shlex
+import dataclasses
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
+import torch
 import yaml
 
-from unhiss.assembly.build import AudioFormat, build_process, clip_length, describe
+from unhiss.assembly.build import build_diffusion, build_process, describe
 from unhiss.assembly.recordings import Recordings
 from unhiss.atomic import write_atomically
-from unhiss.conditioning.mel_reader import named_mel
+from unhiss.conditioning.conditioning import Conditioning
+from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
-from unhiss.configs.schema import KEYS, Config
-from unhiss.editing.following import MelInput
-from unhiss.inference.plan import Plan
+from unhiss.configs.schema import BUILT_IN_KEYS, Config
 from unhiss.reporting.gallery import Gallery
 from unhiss.runtime.devices import choose_precision, explain_out_of_memory
+from unhiss.shell import shell_command
 from unhiss.storage.checkpoint import Checkpoint
 from unhiss.storage.history import History
 from unhiss.storage.migrations import FORMAT_VERSION
 from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder
 from unhiss.storage.starting_point import adopt_starting_point
+from unhiss.training.denoising import Denoising
 from unhiss.training.distributed import World
 from unhiss.training.loop import Loop
 from unhiss.training.model_choice import choose_model
-from unhiss.training.resuming import check_new_run, checkpoint_to_resume
+from unhiss.training.resuming import check_new_run, checkpoint_to_resume, resumed_config
 from unhiss.training.review import is_review_missing
 from unhiss.training.trainer import Trainer
 
@@ -36,11 +39,17 @@ _LESS_MEMORY = (
 )
 
 
-def run_job(job: Job, world: World) -> None:
+class Trained(NamedTuple):
+    run: RunFolder
+    config: Config
+    figure: float | None  # The last validation loss, or else training loss, for a sweeper.
+
+
+def run_job(job: Job, world: World) -> Trained:
     with ExitStack() as lock, explain_out_of_memory("Training", _LESS_MEMORY):
         with world.writer_first():
             trainer = prepare_trainer(job, world, lock)
-            previews = _plan_previews(trainer)
+            previews = _previews(trainer)
             history = History(trainer.run.path)
         world.wait()  # Every rank has read the run folder before it changes.
         if trainer.used >= 1 and not is_review_missing(trainer, history):
@@ -53,17 +62,26 @@ def run_job(job: Job, world: World) -> None:
     if verdict := history.verdict(trainer.step):
         world.say(verdict)
     command = "python generate.py" if Path(sys.argv[0]).suffix == ".py" else "unhiss-generate"
-    world.say(f"Generate with: {command} generate.checkpoint={shlex.quote(str(trainer.run.path))}")
+    keys = [f"generate.checkpoint={trainer.run.path}"]
+    keys += (
+        [f"plugins={x}" for x in job.plugins[:1]]
+        if len(job.plugins) < 2
+        else [f"plugins={[*job.plugins]}"]
+    )
+    world.say(f"Generate with: {command} {shell_command(keys)}")
+    losses = history.series("val/loss") or history.series("train/loss")
+    return Trained(trainer.run, trainer.config, losses[max(losses)] if losses else None)
 
 
 def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     """A trainer at the step to go on from. Its run folder is held until `lock` closes."""
-    source = adopt_starting_point(job)
+    job, source = adopt_starting_point(job)
     config = job.config
     build_process(config)  # Refuses a bad schedule before any audio is read.
     recordings = Recordings(config, world.say)
     if config.model.auto and source is None:
-        config = job.config = choose_model(job, recordings, world)
+        config = choose_model(job, recordings, world)
+        job = dataclasses.replace(job, config=config)
     run = RunFolder(run_folder(config, bool(recordings.labels), job.swept))
     if world.is_writer and not run.steps():
         check_new_run(run, job, recordings, world.say)
@@ -73,7 +91,14 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     for file in damaged if world.is_writer else ():
         world.say(f"{file} is damaged. Moved it to {run.set_aside_damaged(file)}")
     precision = _precision(config, resumed, world)
-    trainer = Trainer(config, recordings.labels, recordings.open(config), run, world, precision)
+    data = recordings.open(resumed_config(config, resumed.config) if resumed else config)
+    config = data.config
+    conditioning = Conditioning(config, resumed.conditioners if resumed else {})
+    conditioning.read(data)
+    torch.manual_seed(config.train.seed)
+    diffusion = build_diffusion(config, conditioning).to(world.device)
+    objective = Denoising(config, diffusion, conditioning)
+    trainer = Trainer(objective, conditioning, data, run, world, precision)
     if resumed:
         trainer.resume(resumed)
     else:
@@ -81,14 +106,14 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     trainer.wandb_id = config.wandb.id or trainer.wandb_id
 
     processes = f", {world.size} processes" if world.size > 1 else ""
-    world.say(describe(config, trainer.diffusion.backbone))
+    world.say(describe(config, diffusion.backbone, conditioning))
     if config.has_bands and not resumed and (push := config.generate.autoguidance) > 1:
         world.say(f"Sampling: autoguidance {push:g}, which sharpens notes and other detail")
     world.say(f"Device: {world.device.type}, {trainer.precision}{processes}")
     limits = {"steps": config.train.n_iters, "min": config.train.max_minutes}
     budget = [f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit]
     world.say(f"Budget: {' or '.join(budget)}" + (", whichever ends first" if budget[1:] else ""))
-    if unused := _unused_settings(job):
+    if unused := _unused_settings(job.config):
         world.say(f"Not used by this model and process: {', '.join(unused)}")
     world.say(f"Run: {run.path}" + (f", resuming from step {trainer.step}" if resumed else ""))
     return trainer
@@ -105,25 +130,25 @@ def _precision(config: Config, resumed: Checkpoint | None, world: World) -> str:
     return kept
 
 
-def _unused_settings(job: Job) -> list[str]:
+def _unused_settings(config: Config) -> list[str]:
     """What experiment files set in vain. It is no error, as it may be inherited."""
-    config, defaults = job.config, Config()
-    changed = [name for name in KEYS if config.get(name) != defaults.get(name)]
+    defaults = Config()
+    changed = [name for name in BUILT_IN_KEYS if config.get(name) != defaults.get(name)]
     of_bands = {"augment.transpose", "train.example_seconds"} if not config.has_bands else set()
     return [
         name for name in changed if not config.uses(name) or (name in of_bands and config.get(name))
     ]
 
 
-def _plan_previews(trainer: Trainer) -> Plan:
-    mel = named_mel(trainer.config, trainer.mel_range)
-    if mel is None and trainer.example_mel is not None:
-        mel = MelInput.whole(trainer.example_mel, AudioFormat.of(trainer.config.dataset))
-    plan = Plan(trainer.config, trainer.labels, trainer.diffusion.process, mel)
-    return plan.lasting(2 * clip_length(trainer.config)) if trainer.config.has_bands else plan
+def _previews(trainer: Trainer) -> Request:
+    """Checked now, and not at the first checkpoint."""
+    pipeline = trainer.pipeline
+    request = pipeline.request(trainer.config)
+    length = pipeline.plan(request).length
+    return pipeline.cut(request, 2 * pipeline.clip_length if trainer.config.has_bands else length)
 
 
-def _train(trainer: Trainer, previews: Plan, history: History) -> None:
+def _train(trainer: Trainer, previews: Request, history: History) -> None:
     run, world = trainer.run, trainer.world
     if world.is_writer and trainer.used < 1:
         if aside := run.set_aside_after(trainer.step):

@@ -4,12 +4,13 @@ import math
 import os
 import signal
 import statistics
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from time import monotonic
 
+from unhiss.conditioning.request import Request
 from unhiss.errors import InputError, abridge
-from unhiss.inference.plan import Plan
 from unhiss.reporting.page import write_page
 from unhiss.runtime.devices import explain_out_of_memory
 from unhiss.storage.history import History
@@ -27,7 +28,7 @@ _STEPS_BETWEEN_READS = 10  # Reading a loss waits for the device.
 
 
 class Loop:
-    def __init__(self, trainer: Trainer, previews: Plan, history: History) -> None:
+    def __init__(self, trainer: Trainer, previews: Request, history: History) -> None:
         self._trainer, self._previews, self._world = trainer, previews, trainer.world
         self._history, self._quality = history, Quality(trainer, previews)
         self._page_written_at = trainer.seconds
@@ -123,7 +124,7 @@ class Loop:
                 / max(trainer.seconds - seconds, 1e-9),
                 "train/skipped_steps": trainer.skipped,
                 "train/minutes": trainer.seconds / 60,
-                **trainer.take_losses_by_noise(),
+                **trainer.objective.take_figures(self._world.total),
             }
         )
         self._recent, self._logged_at = [], (trainer.examples, trainer.seconds)
@@ -163,6 +164,8 @@ def _deferred_signals() -> Iterator[list[int]]:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         numbers.append(signal.SIGHUP)
+    if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        numbers = []
     previous = {number: signal.signal(number, defer) for number in numbers}
     try:
         yield received

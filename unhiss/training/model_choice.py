@@ -1,6 +1,5 @@
 """`model=auto`: the model that suits the data, the device and the budget."""
 
-import copy
 import math
 
 from unhiss.assembly.recordings import Recordings
@@ -68,8 +67,8 @@ def _for_a_new_run(job: Job, recordings: Recordings, world: World) -> tuple[Conf
         for key in job.swept.keys() & _DIVIDING_KEYS:
             raise InputError(f"the multirun is over {key}, which bands may not follow.")
     except InputError as obstacle:
-        config = copy.deepcopy(job.config)
-        config.model.auto = False  # The key chose it, so the command without it is another run.
+        # The key chose it, so the command without it is another run.
+        config = job.config.replace({"model.auto": False})
         return config, f"{short} {obstacle} Without that, long sounds get a better model."
     return config, (
         f"model={model}: bands, as {by_time:.0%} of the audio is long sounds, and the size that "

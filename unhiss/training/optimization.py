@@ -8,6 +8,12 @@ from torch import Tensor, nn
 from unhiss.configs.schema import TrainConfig
 from unhiss.errors import InputError
 from unhiss.training.muon import Muon
+from unhiss.training.objective import Objective
+
+_MISFIT = (
+    "The checkpoint's optimiser state does not fit this network's weights. Use the code that "
+    "trained it, or start a new run with train.init_from."
+)
 
 
 def budget_used(train: TrainConfig, step: int, seconds: float) -> float:
@@ -28,9 +34,12 @@ class Optimization:
     """Adam, Muon for the backbone's `hidden_matrices()` if asked for, and fp16's loss scale."""
 
     def __init__(
-        self, backbone: nn.Module, train: TrainConfig, device: torch.device, precision: str
+        self, objective: Objective, train: TrainConfig, device: torch.device, precision: str
     ) -> None:
-        self._parameters, self._max_norm = list(backbone.parameters()), train.max_grad_norm
+        backbone = objective.diffusion.backbone
+        named = dict(backbone.named_parameters()) | objective.other_weights()
+        self._names = {id(parameter): name for name, parameter in named.items()}
+        self._parameters, self._max_norm = list(named.values()), train.max_grad_norm
         hidden: list[nn.Parameter] = []
         if train.optimizer == "muon":
             hidden = getattr(backbone, "hidden_matrices", list)()
@@ -78,18 +87,23 @@ class Optimization:
     def extra_state(self) -> dict[str, Any]:
         """All but Adam's state, which has its own place in a checkpoint."""
         muon = self._muon.state_dict() if self._muon else {}
-        return {"muon": muon, "scaler": self.scaler.state_dict()}
+        order = list(map(self._order, self._optimizers))
+        return {"muon": muon, "scaler": self.scaler.state_dict(), "names": order}
+
+    def _order(self, optimizer: torch.optim.Optimizer) -> list[str]:
+        return [self._names[id(parameter)] for parameter in optimizer.param_groups[0]["params"]]
 
     def restore(self, adam: dict[str, Any], extra: dict[str, Any]) -> None:
-        self.adam.load_state_dict(adam)
-        if self._muon:
-            self._muon.load_state_dict(extra["muon"])
-        for optimizer in self._optimizers:  # State is matched by position, and never checked.
+        """PyTorch matches state by position, so it is put in today's order by its names first."""
+        for number, optimizer in enumerate(self._optimizers):
+            stored, now = (adam, extra["muon"])[number], self._order(optimizer)
+            then = extra["names"][number] if "names" in extra else now  # Version 1 has none.
+            if sorted(then) != sorted(now) or len(stored["param_groups"][0]["params"]) != len(now):
+                raise InputError(_MISFIT)
+            state = {now.index(then[x]): value for x, value in stored["state"].items()}
+            optimizer.load_state_dict(stored | {"state": state})
             for parameter, state in optimizer.state.items():
                 if any(x.ndim and x.shape != parameter.shape for x in state.values()):
-                    raise InputError(
-                        "The checkpoint's optimiser state does not fit this network's weights. "
-                        "Use the code that trained it, or start a new run with train.init_from."
-                    )
+                    raise InputError(_MISFIT)
         if extra["scaler"]:
             self.scaler.load_state_dict(extra["scaler"])

@@ -1,19 +1,11 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
-import os
+import logging
 import sys
 
 from tqdm import tqdm
 
-
-def say(message: str) -> None:
-    """Print, unless the reader has gone. Ctrl-C ends a `| tee` before the run has saved."""
-    try:
-        tqdm.write(message)
-        sys.stdout.flush()
-    except OSError:
-        for stream in sys.stdout, sys.stderr:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+from unhiss.log import log
 
 
 class Progress:
@@ -25,7 +17,7 @@ class Progress:
             bar_format="{percentage:3.0f}%|{bar}| {desc}",
             dynamic_ncols=True,
             miniters=0,
-            disable=silent or not sys.stderr.isatty(),
+            disable=silent or not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
         )
 
     def advance(self, step: int, used: float, seconds: float) -> None:
@@ -43,7 +35,7 @@ class Progress:
 
     def say(self, message: str) -> None:
         if not self._silent:
-            say(message)
+            log.info(message)
 
     def close(self) -> None:
         self._bar.close()

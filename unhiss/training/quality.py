@@ -10,7 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from unhiss.editing.following import MelInput
+from unhiss.conditioning.base import Paired, first_batches
+from unhiss.conditioning.request import Request
+from unhiss.editing.tracks import Track
 from unhiss.evaluation.centring import Centred
 from unhiss.evaluation.clips import Clips
 from unhiss.evaluation.copies import OF_PASSAGES
@@ -19,8 +21,7 @@ from unhiss.evaluation.embedding import SpectralStatistics
 from unhiss.evaluation.fidelity import stft_distance
 from unhiss.evaluation.real_audio import RealAudio
 from unhiss.evaluation.verdict import Verdict, flaw
-from unhiss.inference.plan import Plan
-from unhiss.inference.sampling import Sample, sample
+from unhiss.inference.pipeline import Sample
 from unhiss.reporting.gallery import MOST_SOUNDS
 from unhiss.reporting.keys import PREVIEW_KAD, PREVIEW_STFT_DISTANCE
 from unhiss.training.trainer import Trainer
@@ -38,21 +39,21 @@ class Findings(NamedTuple):
 
 
 class Quality:
-    def __init__(self, trainer: Trainer, previews: Plan) -> None:
+    def __init__(self, trainer: Trainer, previews: Request) -> None:
         self._trainer, self._previews = trainer, previews
-        self._is_vocoder = not trainer.config.model.unconditional
-        held_out, fewest = trainer.data.validation, 1 if self._is_vocoder else _FEWEST_HELD_OUT
-        self._training = RealAudio(trainer.data.training.plain(), trainer.labels, "training")
+        self._paired, labels = trainer.conditioning.paired, trainer.data.labels
+        held_out, fewest = trainer.data.validation, 1 if self._paired else _FEWEST_HELD_OUT
+        self._training = RealAudio(trainer.data.training.plain(), labels, "training")
         self.reference = self._training
         self._embed = Centred(SpectralStatistics(), self._training.rate, self._training)
         self.needs_bands = self._training.copy_test is OF_PASSAGES and not trainer.config.has_bands
         self._copied, self._searched_at = 0.0, 0.0
         if held_out and held_out.epoch_size >= fewest:
-            self.reference = RealAudio(held_out, trainer.labels, "held-out")
+            self.reference = RealAudio(held_out, labels, "held-out")
 
     def measure(self, previews: Sequence[Sample]) -> Findings:
-        if self._is_vocoder:
-            return Findings({PREVIEW_STFT_DISTANCE: self._stft_distance()})
+        if self._paired:
+            return Findings({PREVIEW_STFT_DISTANCE: self._stft_distance(self._paired)})
         if not previews:
             return Findings({})
         training, size = self._training, self._training.segments.length
@@ -92,11 +93,13 @@ class Quality:
     @cached_property
     def real_sounds(self) -> list[Sample]:
         """One for each preview that the page shows, with its label or its mel."""
-        plan = self._previews
-        if self._is_vocoder:
-            ((audio, _),) = self._trainer.with_mels(self.reference.segments, 1)
-            return [] if plan.config.generate.mel_name else [Sample(0, None, audio[0].cpu())]
-        wanted = Counter(map(plan.label_of, range(min(plan.count, MOST_SOUNDS))))
+        request, trainer = self._previews, self._trainer
+        if self._paired:
+            (batch,) = first_batches(self.reference.segments, 1, torch.device("cpu"))
+            return [] if request.mel_name else [Sample(0, None, batch.audio[0])]
+        plan = trainer.pipeline.plan(request)
+        numbers = range(min(plan.count, MOST_SOUNDS))
+        wanted = Counter(trainer.conditioning.label(request, number) for number in numbers)
         sounds: list[Sample] = []
         for label, count in wanted.items():
             sounds += self._training.with_label(label).lasting(plan.length).clips(count)
@@ -106,15 +109,14 @@ class Quality:
     def _real(self) -> Tensor:
         return self._embed(self.reference.clips(_MOST_CLIPS)).embeddings
 
-    def _stft_distance(self) -> float:
+    def _stft_distance(self, paired: Paired) -> float:
         trainer, scores = self._trainer, []
         # The networks that work on samples are too slow for more than one.
         count = _RECORDINGS if trainer.config.model.backbone == "frame" else 1
-        ((clips, mels),) = trainer.with_mels(self.reference.segments, count)
-        assert mels is not None
-        for clip, mel in zip(clips.cpu(), mels.cpu(), strict=True):
-            plan = dataclasses.replace(self._previews, mel=MelInput(mel, clip.shape[1]))
-            plan.count = 1
-            (output,) = sample(trainer.averaged, trainer.early_weights, plan)
+        (batch,) = first_batches(self.reference.segments, count, torch.device("cpu"))
+        for clip, frames in zip(batch.audio, paired.of_batch(batch), strict=True):
+            track = Track(frames, clip.shape[1])
+            request = dataclasses.replace(self._previews, track=track, n_samples=1)
+            (output,) = trainer.pipeline.samples(request)
             scores.append(stft_distance(clip.mean(0), output.audio.mean(0), self.reference.rate))
         return statistics.fmean(scores)

@@ -7,7 +7,7 @@ import torch
 
 from unhiss.assembly.recordings import Recordings
 from unhiss.configs.command_line import Job
-from unhiss.configs.identity import differences, keep_chosen
+from unhiss.configs.identity import differences, with_stored_choices
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError, abridge
 from unhiss.storage.checkpoint import Checkpoint
@@ -46,10 +46,7 @@ def check_new_run(
 def checkpoint_to_resume(
     run: RunFolder, config: Config, recordings: Recordings, report: Callable[[str], None]
 ) -> tuple[Checkpoint | None, list[Path]]:
-    """The checkpoint that `train.ckpt_iter` names, and the damaged files that are newer.
-
-    `config` takes over its chosen format.
-    """
+    """The checkpoint that `train.ckpt_iter` names, and the damaged files that are newer."""
     wanted = config.train.ckpt_iter
     if wanted == -1 or (wanted == "max" and not run.steps()):
         return None, []
@@ -80,6 +77,8 @@ def checkpoint_to_resume(
         )
     if not kept == len(before) == len(now):
         report(f"Files since the last save: {len(now) - kept} new, {len(before) - kept} gone.")
-    keep_chosen(stored, config)
-    config.train.init_from = stored.train.init_from
     return checkpoint, damaged
+
+
+def resumed_config(asked: Config, stored: Config) -> Config:
+    return with_stored_choices(asked, stored).replace({"train.init_from": stored.train.init_from})

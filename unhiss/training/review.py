@@ -1,9 +1,8 @@
 """What follows a save: validation, previews, their score and the page."""
 
+from unhiss.conditioning.request import Request
 from unhiss.evaluation.verdict import trend
-from unhiss.inference.outputs import write_samples
-from unhiss.inference.plan import Plan
-from unhiss.inference.sampling import sample
+from unhiss.inference.outputs import write_takes
 from unhiss.reporting.gallery import Gallery
 from unhiss.reporting.keys import PREVIEW_KAD
 from unhiss.reporting.page import write_page
@@ -19,7 +18,7 @@ def is_review_missing(trainer: Trainer, history: History) -> bool:
     return trainer.step > 0 and is_regular and trainer.step not in history.series(REVIEWED)
 
 
-def review(trainer: Trainer, previews: Plan, quality: Quality, metrics: Metrics | None) -> str:
+def review(trainer: Trainer, previews: Request, quality: Quality, metrics: Metrics | None) -> str:
     """Every rank validates, and the one with `metrics` does the rest. Returns what to say."""
     step, run, values = trainer.step, trainer.run, {}
     message, places, notes = f"Saved step {step}", [], dict[str, object]({REVIEWED: True})
@@ -28,10 +27,9 @@ def review(trainer: Trainer, previews: Plan, quality: Quality, metrics: Metrics 
         message += f", validation loss {loss:.4f}"
     if metrics is None:
         return message
-    if previews.count:
-        rate = quality.reference.rate
-        samples = sample(trainer.averaged, trainer.early_weights, previews)
-        written = write_samples(samples, previews, run.waveforms(step), step)
+    if (plan := trainer.pipeline.plan(previews)).count:
+        rate, takes = quality.reference.rate, trainer.pipeline.run(previews)
+        written = write_takes(takes, plan, trainer.config, run.waveforms(step), step)
         metrics.log_previews(step, written, rate)
         places.append(written.summary())
         findings = quality.measure(written.shown)

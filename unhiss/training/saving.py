@@ -1,5 +1,6 @@
 """Saving checkpoints and snapshots, and thinning out the old ones."""
 
+from unhiss.atomic import remove_file
 from unhiss.ema import PostHocEMA
 from unhiss.ema.snapshot_folder import least_missed, list_snapshots, remainder_path
 from unhiss.storage.checkpoint import write_checkpoint
@@ -17,8 +18,8 @@ def take_snapshot(trainer: Trainer, is_extra: bool = False) -> None:
         return
     for entry in list_snapshots(average.snapshot_folder):
         if entry.step == trainer.extra_snapshot:
-            remainder_path(entry.path).unlink(missing_ok=True)
-            entry.path.unlink()
+            remove_file(remainder_path(entry.path))
+            remove_file(entry.path)
     budget = average.max_bytes
     average.max_bytes = None if is_extra else budget
     average.snapshot()
@@ -39,5 +40,5 @@ def thin_checkpoints(trainer: Trainer, history: History) -> list[int]:
     removed = []
     while most is not None and len(steps) > most and not kept.issuperset(steps):
         removed.append(steps.pop(least_missed(steps, kept)))
-        run.checkpoint(removed[-1]).unlink()
+        remove_file(run.checkpoint(removed[-1]))
     return sorted(removed)

@@ -1,0 +1,67 @@
+"""The built-in backbones, registered as a plugin's would be."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from unhiss.audio.format import AudioFormat
+from unhiss.audio.mel import MEL_STYLES
+from unhiss.condition import Sizes
+from unhiss.configs.schema import options_of
+from unhiss.errors import InputError
+from unhiss.models.band_network import BandNetwork
+from unhiss.models.frame import FrameNetwork
+from unhiss.models.frame_vocoder import FrameVocoder
+from unhiss.models.phase_links import PhaseLinks
+from unhiss.models.sashimi import SaShiMi
+from unhiss.models.wavenet import WaveNet
+from unhiss.registry import register
+
+_TOKEN_SECONDS = 0.046  # Of bands.
+
+
+@register("backbone", "frame")
+def frame(sizes: Sizes, settings: Mapping[str, Any]) -> nn.Module:
+    audio, space = AudioFormat.of(settings), settings["model.representation"]
+    shared = {name: settings[f"model.{name}"] for name in ("width", "depth", "expansion")}
+    shared |= sizes._asdict()
+    frames = shared.pop("frames")
+    if space == "bands":
+        grouped = max(1, round(_TOKEN_SECONDS * audio.sampling_rate / audio.hop_length))
+        return BandNetwork(frames_per_token=grouped, **shared)
+    if settings["model.unconditional"]:
+        grouped = min(4, -(-frames // settings["model.tokens"]))
+        return FrameNetwork(
+            frames=frames,
+            frames_per_token=2 * audio.hop_length if space == "waveform" else grouped,
+            complex_input=space == "complex",
+            **shared,
+        )
+    if space == "complex":
+        hop_share = audio.hop_length / audio.filter_length
+        shared["phase"] = PhaseLinks(shared["width"], audio.channels, audio.stft().bins, hop_share)
+    unit = MEL_STYLES[settings["dataset.mel_style"]].unit
+    return FrameVocoder(n_mels=settings["dataset.n_mels"], mel_unit=unit, **shared)
+
+
+@register("backbone", "wavenet")
+def wavenet(sizes: Sizes, settings: Mapping[str, Any]) -> nn.Module:
+    return WaveNet(*_on_samples(sizes, settings), **options_of("wavenet", settings))
+
+
+@register("backbone", "sashimi")
+def sashimi(sizes: Sizes, settings: Mapping[str, Any]) -> nn.Module:
+    options = options_of("sashimi", settings)
+    return SaShiMi(*_on_samples(sizes, settings), segment_length=sizes.frames, **options)
+
+
+def _on_samples(sizes: Sizes, settings: Mapping[str, Any]) -> tuple[int, int, int]:
+    hop, factors = settings["dataset.hop_length"], settings["model.mel_upsample"]
+    if sizes.sequence_width and hop != math.prod(factors):
+        raise InputError(
+            f"A conditioner has a value for every {hop} samples (dataset.hop_length). Set "
+            f"model.mel_upsample to factors with that product, in place of {factors}."
+        )
+    return sizes.features, sizes.vector_width, sizes.sequence_width

@@ -1,0 +1,40 @@
+"""A model's rate, channels, segment and STFT."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from unhiss.audio.mel import LogMel
+from unhiss.audio.stft import Stft
+
+
+class AudioFormat(NamedTuple):
+    """The `dataset.` keys that may start as null, once they have been chosen."""
+
+    sampling_rate: int
+    channels: int
+    segment_length: int
+    filter_length: int
+    hop_length: int
+    win_length: int
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "AudioFormat":
+        return cls(*(settings[f"dataset.{name}"] for name in cls._fields))
+
+    def stft(self, pad_mode: str = "constant") -> Stft:
+        return Stft(self.filter_length, self.hop_length, self.win_length, pad_mode)
+
+    def frames(self, length: int) -> int:
+        return 1 + (length - self.filter_length % 2) // self.hop_length
+
+
+def build_mel(settings: Mapping[str, Any], style: str | None = None) -> LogMel:
+    audio = AudioFormat.of(settings)
+    return LogMel(
+        audio.stft("reflect"),
+        audio.sampling_rate,
+        settings["dataset.n_mels"],
+        settings["dataset.mel_fmin"],
+        settings["dataset.mel_fmax"] or audio.sampling_rate / 2,
+        style or settings["dataset.mel_style"],
+    )

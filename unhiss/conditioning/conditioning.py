@@ -1,0 +1,130 @@
+"""All of a model's conditioners, and the one condition that they give its backbone."""
+
+import copy
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unhiss.condition import Condition
+from unhiss.conditioning import label, mel, shift  # noqa: F401 (They register themselves.)
+from unhiss.conditioning.base import Conditioner, Files, Paired
+from unhiss.conditioning.request import Place, Request
+from unhiss.configs.schema import Config
+from unhiss.data.loader import Batch
+from unhiss.errors import InputError
+from unhiss.registry import find_part
+
+States = dict[str, dict[str, Any]]
+
+
+class Conditioning:
+    def __init__(self, config: Config, states: States) -> None:
+        settings, self._can_guide = config.settings(), config.train.label_dropout > 0
+        self._all: dict[str, Conditioner] = {
+            name: find_part("conditioner", name)(settings, copy.deepcopy(states.get(name, {})))
+            for name in config.conditioners
+        }
+        self.paired = next((x for x in self._all.values() if isinstance(x, Paired)), None)
+
+    @property
+    def _told(self) -> dict[str, Conditioner]:
+        return {name: part for name, part in self._all.items() if part.width}
+
+    @property
+    def guided(self) -> list[str]:
+        return [name for name, part in self._told.items() if part.is_guided]
+
+    def width(self, along_frames: bool) -> int:
+        return sum(x.width for x in self._all.values() if x.along_frames == along_frames)
+
+    def vector_names(self) -> list[tuple[str, object]]:
+        parts = ((name, part) for name, part in self._told.items() if not part.along_frames)
+        return [(name, row) for name, part in parts for row in part.names()]
+
+    def read(self, files: Files) -> None:
+        for name, part in self._all.items():
+            part.read(files)
+            try:  # Hours of training should not end in a checkpoint that cannot be read.
+                plain = {key: x for key, x in part.state.items() if not isinstance(x, Tensor)}
+                part.state.update(json.loads(json.dumps(plain)))
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    f"The state of the conditioner {name} cannot be stored: {error}. Keep to "
+                    "tensors, and to numbers, text, and lists and dicts of those."
+                ) from None
+
+    def states(self) -> States:
+        return {name: part.state for name, part in self._all.items()}
+
+    def of_batch(self, batch: Batch, frames: int, kept: Tensor | None = None) -> Condition:
+        """`kept` [len(guided), B] is zero where one of `guided` is hidden."""
+        values, masks = {}, dict(zip(self.guided, () if kept is None else kept, strict=False))
+        for name, part in self._told.items():
+            shape = (len(batch.numbers), part.width, frames)[: 2 + part.along_frames]
+            value = _checked(part.of_batch(batch), shape, f"{name}'s of_batch", batch.data.device)
+            if name in masks:
+                value = value * masks[name].view(-1, *[1] * (value.ndim - 1))
+            values[name] = value
+        return self._joined(values)
+
+    def of_request(
+        self, request: Request, places: Sequence[Place], device: torch.device
+    ) -> tuple[Condition, Condition | None]:
+        """The condition for these sounds, and the one to guide away from if there is any."""
+        values, hidden = {}, {}
+        for name, part in self._told.items():
+            shape = (part.width, places[0].frames)[: 1 + part.along_frames]
+            asked = [part.of_request(request, place) for place in places]
+            rows = (torch.zeros(shape) if row is None else row for row in asked)
+            values[name] = torch.stack(
+                [_checked(row, shape, f"{name}'s of_request", device) for row in rows]
+            )
+            if part.is_guided and any(row is not None for row in asked):
+                hidden[name] = torch.zeros_like(values[name])
+        return self._joined(values), self._joined(values | hidden) if hidden else None
+
+    def check(self, request: Request) -> None:
+        for part in self._all.values():
+            part.check(request)
+        if self.guided and request.guidance != 1 and not self._can_guide:
+            raise InputError(
+                "With train.label_dropout=0 the model never learns what to guide away from. "
+                "Set generate.guidance=1."
+            )
+
+    def needs_paired(self, asked_by: str) -> Paired:
+        if self.paired is None:
+            raise InputError(
+                f"This model takes no mel, so drop {asked_by}. experiment=vocoder trains one "
+                "that does."
+            )
+        return self.paired
+
+    def label(self, request: Request, number: int) -> str | None:
+        return next(filter(None, (x._label(request, number) for x in self._all.values())), None)
+
+    def usual_count(self) -> int:
+        return max(part._usual_count() for part in self._all.values())
+
+    def _joined(self, values: Mapping[str, Tensor]) -> Condition:
+        def join(along_frames: bool) -> Tensor | None:
+            parts = [
+                x for name, x in values.items() if self._all[name].along_frames == along_frames
+            ]
+            # Networks cache what they make of a sequence by its identity.
+            return torch.cat(parts, 1) if len(parts) > 1 else next(iter(parts), None)
+
+        return Condition(join(False), join(True))
+
+
+def _checked(value: Any, shape: tuple[int, ...], source: str, device: torch.device) -> Tensor:
+    tensor = torch.as_tensor(value, dtype=torch.float32, device=device)
+    if tensor.shape != shape:
+        raise InputError(
+            f"The conditioner {source} gave shape {list(tensor.shape)}, where {list(shape)} is "
+            "needed. Correct it, or its `width` and `along_frames`."
+        )
+    return tensor

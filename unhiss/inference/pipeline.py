@@ -1,0 +1,130 @@
+"""The one path from a request to audio: for the commands, Python, previews and scores."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from unhiss.assembly.build import clip_length
+from unhiss.assembly.compiling import compile_if, is_long
+from unhiss.audio.format import AudioFormat
+from unhiss.conditioning.conditioning import Conditioning
+from unhiss.conditioning.request import Request
+from unhiss.configs.schema import Config
+from unhiss.diffusion.diffusion import Diffusion
+from unhiss.inference.plan import Plan
+from unhiss.inference.rendering import Renderer
+from unhiss.runtime.devices import choose_precision
+from unhiss.storage.checkpoint import Weights
+
+_LONGEST_IN_A_BATCH = 30  # Seconds of a track. Longer ones are made one by one, as they are read.
+
+
+class Sample(NamedTuple):
+    number: int
+    label: str | None
+    audio: Tensor  # [channels, samples] on the CPU
+
+
+class Take(NamedTuple):
+    """One sound, in chunks [channels, samples] that need not be in memory together."""
+
+    number: int
+    label: str | None
+    chunks: Iterator[Tensor]
+    level: float | None = None  # The RMS to give it once it is whole.
+
+    def joined(self) -> Sample:
+        audio = torch.cat(list(self.chunks), dim=-1)
+        if self.level is not None:
+            audio *= self.level / audio.square().mean().sqrt().clamp(min=1e-12)
+        return Sample(self.number, self.label, audio)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    diffusion: Diffusion
+    conditioning: Conditioning
+    early_weights: Weights  # A weaker self, for autoguidance. There may be none.
+    audio: AudioFormat
+    clip_length: int
+    is_normalised: bool
+
+    @classmethod
+    def of(
+        cls, config: Config, diffusion: Diffusion, conditioning: Conditioning, early: Weights
+    ) -> "Pipeline":
+        audio, is_normalised = AudioFormat.of(config.settings()), config.dataset.normalize
+        return cls(diffusion, conditioning, early, audio, clip_length(config), is_normalised)
+
+    def request(self, config: Config) -> Request:
+        """What `config` asks for, short of `generate.input`."""
+        paired = self.conditioning.paired
+        if (name := config.generate.mel_name) is not None:
+            paired = self.conditioning.needs_paired(f"generate.mel_name={name}")
+        return Request.of(config, track=paired and paired.usual_track(config))
+
+    def plan(self, request: Request) -> Plan:
+        return Plan.of(request, self.diffusion, self.conditioning, self.audio)
+
+    def cut(self, request: Request, length: int) -> Request:
+        """As many sounds, of at most `length` samples."""
+        if (plan := self.plan(request)).length <= length:
+            return request
+        return dataclasses.replace(request, seconds=length / plan.rate, n_samples=plan.count)
+
+    def run(self, request: Request, devices: Sequence[torch.device] = ()) -> Iterator[Take]:
+        """The sounds in order. Batches are shared out to `devices` if there are several."""
+        plan, track = self.plan(request), request.track
+        is_alone = plan.timeline or (track and plan.length > _LONGEST_IN_A_BATCH * plan.rate)
+        others = () if is_alone else devices[1 : plan.count]
+        renderers = [self._renderer(plan, device, not others) for device in (None, *others)]
+        size = max(1, min(1 if is_alone else request.batch_size, -(-plan.count // len(renderers))))
+        batches = [range(x, min(x + size, plan.count)) for x in range(0, plan.count, size)]
+
+        def takes(renderer: Renderer, numbers: range) -> list[Take]:
+            chunks = renderer.chunks(numbers)
+            sounds: list[Iterator[Tensor]] = [(chunk[0] for chunk in chunks)]
+            if not is_alone:
+                sounds = [iter([sound]) for sound in torch.cat(list(chunks), dim=-1)]
+            return [
+                Take(x, self.conditioning.label(request, x), sound, track.level if track else None)
+                for x, sound in zip(numbers, sounds, strict=True)
+            ]
+
+        with ThreadPoolExecutor(len(renderers)) as pool:
+            apply = pool.map if others else map  # The main thread can be interrupted.
+            for first in range(0, len(batches), len(renderers)):
+                for batch in apply(takes, renderers, batches[first : first + len(renderers)]):
+                    yield from batch
+
+    def samples(self, request: Request) -> Iterator[Sample]:
+        return map(Take.joined, self.run(request))
+
+    def _renderer(self, plan: Plan, device: torch.device | None, may_record: bool) -> Renderer:
+        """On `self.diffusion` itself if that will do, and otherwise on copies."""
+        request, diffusion = plan.request, self.diffusion
+        own = diffusion.representation.std.device
+        device = device or own
+        precision = choose_precision(request.precision, device, without_bf16="fp32")
+        frames = plan.count * len(plan.sigmas) * diffusion.representation.shape(plan.length)[1]
+        is_long_job = is_long(diffusion.backbone, frames, device)
+
+        def prepare(weights: Weights | None) -> Diffusion:
+            if weights is None and device == own and not (is_long_job or request.compile is True):
+                return diffusion
+            replica = copy.deepcopy(diffusion).to(device)
+            if weights is not None:
+                replica.backbone.load_state_dict(weights)
+            compile_if(request.compile, is_long_job, replica.backbone)
+            return replica
+
+        is_autoguided = self.early_weights and request.autoguidance != 1
+        networks = prepare(None), prepare(self.early_weights) if is_autoguided else None
+        sizes = self.audio, self.clip_length, self.is_normalised
+        return Renderer(plan, self.conditioning, *sizes, *networks, precision, may_record)

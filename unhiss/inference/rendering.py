@@ -1,0 +1,164 @@
+"""From noise to audio on one device: a whole sound, or a window of a long one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from unhiss.audio.format import AudioFormat
+from unhiss.condition import KNOWN_SIGMA, Condition
+from unhiss.conditioning.conditioning import Conditioning
+from unhiss.conditioning.request import Place
+from unhiss.diffusion.bands import Bands
+from unhiss.diffusion.diffusion import Diffusion
+from unhiss.diffusion.guidance import guide
+from unhiss.diffusion.inpainting import inpaint, reveal
+from unhiss.diffusion.noise import SeededNoise
+from unhiss.diffusion.phase import Given
+from unhiss.diffusion.samplers import Denoiser, NoiseSource
+from unhiss.editing.chunker import Window
+from unhiss.editing.constraints import OUTLINE_SIGMA, Constraint, constraint_for, given_by
+from unhiss.editing.timeline import Timeline
+from unhiss.editing.tracks import Track, block_frames, render_track
+from unhiss.editing.windows import Memory, render_timeline
+from unhiss.inference.plan import Plan
+from unhiss.registry import find_part
+from unhiss.runtime.cuda_graphs import CudaGraph
+from unhiss.runtime.devices import autocast
+from unhiss.runtime.sampling_cache import sampling_cache
+
+_STEPS_WORTH_A_GRAPH = 6
+Conditions = tuple[Condition, Condition | None]  # What is asked for, and what to guide away from.
+
+
+@dataclass(frozen=True)
+class Renderer:
+    plan: Plan
+    conditioning: Conditioning
+    audio: AudioFormat
+    clip_length: int
+    is_normalised: bool
+    diffusion: Diffusion
+    early: Diffusion | None
+    precision: str
+    may_record: bool  # A process can record only one CUDA graph at a time.
+
+    @property
+    def _device(self) -> torch.device:
+        return self.diffusion.representation.std.device
+
+    @torch.no_grad()
+    def chunks(self, numbers: range) -> Iterator[Tensor]:
+        """[len(numbers), channels, samples] on the CPU, one after another."""
+        plan, representation = self.plan, self.diffusion.representation
+        if plan.request.track:
+            yield from self._along_track(plan.request.track, numbers)
+        elif plan.timeline:
+            yield from self._along_timeline(plan.timeline, numbers[0])
+        else:
+            noise = self._noise([(x,) for x in numbers], representation.shape(plan.length))
+            x = self._solve(self._conditions(numbers, 0, plan.length), noise)
+            yield representation.decode(x, plan.length).cpu()
+
+    def _along_track(self, track: Track, numbers: range) -> Iterator[Tensor]:
+        space, audio = self.diffusion.representation, self.audio
+        block = space.shape(block_frames(audio) * audio.hop_length)[1] - space.shape(0)[1]
+
+        def render(window: Window, blocks: range, head: Given | None) -> Tensor:
+            features, frames = space.shape(length := len(window.newness))
+            draw = self._noise([(x, k) for x in numbers for k in blocks], (features, block))
+
+            def noise() -> Tensor:
+                return rearrange(draw(), "(b k) f t -> b f (k t)", b=len(numbers))[..., :frames]
+
+            conditions = self._conditions(numbers, window.start, length)
+            head = head and Given(head.audio.to(self._device), head.weight.to(self._device))
+            x = self._solve(conditions, noise)
+            return space.decode(x, length, space.mel_in(conditions[0]), head).cpu()
+
+        return render_track(track, audio, len(numbers), render)
+
+    def _along_timeline(self, timeline: Timeline, number: int) -> Iterator[Tensor]:
+        space, audio = self.diffusion.representation, self.audio
+        memory = Memory(audio.segment_length // 4)
+        if isinstance(space, Bands):  # Their network takes any length, so no more than is needed.
+            needed = math.ceil(timeline.length * audio.sampling_rate / timeline.rate)
+            size = min(audio.segment_length, max(needed * (1 + timeline.is_loop), self.clip_length))
+            audio = audio._replace(segment_length=size)
+            # Their long frames need a long overlap to agree in.
+            memory = Memory(size // 2, 4 * audio.filter_length / audio.sampling_rate)
+
+        def render(window: Window) -> Tensor:
+            rows, length = len(window.audio), audio.segment_length
+            place = (number, window.number) if window.number else (number,)
+            constraint = constraint_for(window, self.diffusion, audio)
+            conditions = self._conditions([number] * rows, window.start, length)
+            x = self._solve(
+                conditions, self._noise([place] * rows, space.shape(length)), constraint
+            )
+            given = constraint and given_by(window, audio, self._device)
+            return space.decode(x, length, given=given).cpu()
+
+        return render_timeline(timeline, audio, self.is_normalised, memory, render)
+
+    def _conditions(self, numbers: Sequence[int], start: int, length: int) -> Conditions:
+        frames = self.audio.frames(length)
+        places = [Place(number, self.plan.progress(number), start, frames) for number in numbers]
+        return self.conditioning.of_request(self.plan.request, places, self._device)
+
+    def _noise(self, places: Sequence[tuple[int, ...]], shape: Sequence[int]) -> NoiseSource:
+        """A row for each place, which starts with a sound's number. A morph's all share 0."""
+        request = self.plan.request
+
+        def source(seed: int) -> SeededNoise:
+            keys = ([seed, number * (not request.is_morph), *rest] for number, *rest in places)
+            seeds = [int(np.random.SeedSequence(key).generate_state(1)[0]) for key in keys]
+            return SeededNoise(seeds, shape, self._device)
+
+        if request.morph_seed in (None, request.seed):
+            return source(request.seed)
+        first, last = source(request.seed), source(request.morph_seed or 0)
+        # Along a quarter circle, as a straight line between two noises would lose variance.
+        shares = [self.plan.progress(place[0]) for place in places]
+        angles = math.pi / 2 * torch.tensor(shares, device=self._device)[:, None, None]
+        return lambda: angles.cos() * first() + angles.sin() * last()
+
+    def _solve(
+        self, conditions: Conditions, noise: NoiseSource, constraint: Constraint | None = None
+    ) -> Tensor:
+        diffusion, request, sigmas = self.diffusion, self.plan.request, self.plan.sigmas
+        (asked, unasked), start = conditions, noise()
+        # The network expects an input of unit variance, also where the schedule stops short.
+        x = start / diffusion.process.scalings(torch.tensor(sigmas[0])).c_in.item()
+        is_continued = constraint and diffusion.takes_known_frames and constraint.continues
+
+        def guided(known: Tensor | None) -> Denoiser:
+            denoise = diffusion.denoiser(asked._replace(known=known))
+            if unasked:
+                weak = diffusion.denoiser(unasked._replace(known=known))
+                denoise = guide(denoise, weak, request.guidance, request.guidance_max_sigma)
+            if self.early is None:
+                return denoise
+            weak = self.early.denoiser(asked._replace(known=known))  # arXiv:2406.02507
+            return guide(
+                denoise, weak, request.autoguidance, OUTLINE_SIGMA if is_continued else None
+            )
+
+        denoise = guided(None)
+        if constraint:
+            source, release = constraint
+            top = min(sigmas[0], float(release.max()))  # Above it, no frame is free.
+            sigmas = [top, *(sigma for sigma in sigmas if sigma < 0.99 * top)]
+            x = torch.where(release <= top, source + top * start, x)
+            if diffusion.takes_known_frames:
+                denoise = reveal(guided, source + KNOWN_SIGMA * start, constraint.shown_below())
+            denoise = inpaint(denoise, source, release)
+        wants_graph = request.compile is True and len(sigmas) > _STEPS_WORTH_A_GRAPH
+        if x.is_cuda and self.may_record and wants_graph:
+            denoise = CudaGraph(denoise, x.device)
+        with sampling_cache(), autocast(x.device, self.precision):
+            return find_part("sampler", request.sampler)(denoise, x, sigmas, noise)
