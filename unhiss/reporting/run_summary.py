@@ -6,12 +6,12 @@ from typing import Any
 import yaml
 
 from unhiss.archive import DamagedArchive, PickledObjects, load_archive
-from unhiss.configs.schema import Config
+from unhiss.configs.schema import Config, dotted
 from unhiss.errors import InputError
 from unhiss.reporting.gallery import Card, Gallery
 from unhiss.reporting.page import newest_result
 from unhiss.storage.history import History
-from unhiss.storage.migrations import Settings, dotted, migrate
+from unhiss.storage.migrations import Settings, migrate
 from unhiss.storage.run_folder import RunFolder
 
 
