@@ -27,7 +27,7 @@ class _Origin:
         return list(lines)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
     config: Config
     overrides: dict[str, Any]  # What the user typed, parsed and resolved.

@@ -61,7 +61,7 @@ def checked(name: str, value: Any) -> Any:
     declared = find_key(name, KEYS)
     if any(map(_refers, value if isinstance(value, list) else [value])):
         return value
-    return _as_declared(declared, value)
+    return Config().replace({name: _as_declared(declared, value)}).get(name)  # Names of parts too.
 
 
 def to_config(composed: DictConfig) -> Config:

@@ -217,8 +217,21 @@ def test_a_callers_own_hydra_is_left_alone(monkeypatch):
         assert (JobRuntime().get("name"), str(hydra.version.getbase())) == ("theirs", "1.2")
 
 
-def test_plugins_add_keys_before_they_are_checked(monkeypatch):
+def test_a_files_plugin_adds_keys_before_they_are_checked(monkeypatch, request):
     monkeypatch.setitem(registry.PARTS, "backbone", dict(registry.PARTS["backbone"]))
+    request.addfinalizer(lambda: registry.OPTIONS.pop("model.motto", None))
+    write(
+        "wide.py",
+        "from unhiss.keys import Option\nfrom unhiss.registry import register\n"
+        "register('backbone', 'wide', [Option('model.motto', 'none')])(lambda: None)",
+    )
+    write("own/experiment/wide.yaml", "# @package _global_\nplugins: [wide.py]")
+    typed = "model.backbone=wide", "model.representation=waveform", "model.motto=007,a&b"
+    jobs = parse_jobs("", ["-m", "-cd", "own", "experiment=wide", *typed])
+    assert [job.config.get("model.motto") for job in jobs] == ["007", "a&b"]
+
+
+def test_plugins_are_one_file_or_a_list():
     for name in "a, [1].py", "b.py", "c.py":
         write(name, f"open('loaded', 'a').write('{name[0]}')")
     write("own/experiment/mine.yaml", "# @package _global_\nplugins: b.py")

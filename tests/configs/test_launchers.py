@@ -122,7 +122,6 @@ def test_optuna_minimises_the_figure_that_a_job_returns():
         run(lambda job: None, *OPTUNA, *typed)
 
 
-@pytest.mark.xfail(reason="The job returns no figure yet.")
 def test_trials_with_the_same_values_get_runs_of_their_own(project):
     typed = "train.name=a", "train.seed=1,1", "hydra.sweeper.n_trials=2"
     results = run_training([*project.overrides, *BRIEF, *OPTUNA, *typed])
@@ -131,7 +130,6 @@ def test_trials_with_the_same_values_get_runs_of_their_own(project):
     assert best["best_value"] == min(result.figure for result in results) > 0
 
 
-@pytest.mark.xfail(reason="The job returns no figure yet.")
 def test_optuna_searches_sampling_settings_by_their_score(project):
     project.train(*BRIEF)
     typed = "generate.steps=range(1,3)", "generate.n_samples=2", "hydra.sweeper.n_trials=1"
