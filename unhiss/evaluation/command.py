@@ -1,6 +1,6 @@
 """`python evaluate.py`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from unhiss.configs.agent import logging_keys
@@ -27,9 +27,8 @@ def _evaluate(job: Job) -> Any:
     from unhiss.runtime.devices import explain_out_of_memory
 
     _check(job)  # A sweeper's trials are known only now.
-    evaluate: Callable[..., Any] = run_job
     with explain_out_of_memory("Evaluating", "Lower generate.batch_size or evaluate.max_clips."):
-        return evaluate(job)
+        return run_job(job)
 
 
 def _check(job: Job) -> None:

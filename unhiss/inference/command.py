@@ -1,6 +1,6 @@
 """`python generate.py`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from unhiss.configs.command_line import parse_command
@@ -34,6 +34,5 @@ def _generate(job: Job) -> Any:
     from unhiss.runtime.devices import explain_out_of_memory
 
     _check(job)  # A sweeper's trials are known only now.
-    generate: Callable[..., Any] = run_job
     with explain_out_of_memory("Generating", "Lower generate.batch_size."):
-        return generate(job)
+        return run_job(job)

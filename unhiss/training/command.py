@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -75,8 +75,7 @@ def _train(job: Job, world: "World", trial: str | None) -> Any:
 
     if trial:  # A search may pick the same values twice, and each needs its own run folder.
         job = dataclasses.replace(job, swept=job.swept | {"trial": trial})
-    train: Callable[..., Any] = run_job
-    return train(job, world)
+    return run_job(job, world)
 
 
 def _check(job: Job) -> None:
