@@ -38,10 +38,12 @@ def assign_labels(
         labels = [listed[path] for path in paths]
     elif source == "prefix":
         labels = _prefixes(paths)
-    else:
+    elif source == "folder":
         labels = _folders(paths)
-        if source == "auto" and len(set(labels) - {None}) < 2:
-            labels = _convincing_prefixes(paths)
+    else:
+        labels = _likely_labels(paths)
+        if copies and not any(labels):  # Or else a run that counted them would change its folder.
+            labels = _likely_labels([*paths, *copies])[: len(paths)]
     if not any(labels) and source != "auto":
         remedy = "Start each file's name with its label"
         if source == "folder":
@@ -86,6 +88,11 @@ def _find_table(root: Path, source: str) -> Path:
         f"dataset.labels={source} is neither a table that exists nor a mode. "
         + suggest(source, _MODES)
     )
+
+
+def _likely_labels(paths: Sequence[str]) -> list[str | None]:
+    labels = _folders(paths)
+    return labels if len(set(labels) - {None}) > 1 else _convincing_prefixes(paths)
 
 
 def _folders(paths: Sequence[str]) -> list[str | None]:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from unhiss.audio.mel import LogMel
 from unhiss.data.cache import stamp
 from unhiss.data.files import FileFinder, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES, MelFiles, mel_stem
@@ -50,10 +52,10 @@ def pair_mels(
 class PairedMels:
     """Mel i belongs to a clip of `lengths[i]` samples. Frame k is centred on `offset + k * hop`."""
 
-    def __init__(
-        self, files: MelFiles, lengths: Sequence[int], hop: int, offset: int, silence: float
-    ) -> None:
-        self.hop, self.offset, self._silence = hop, offset, silence
+    def __init__(self, files: MelFiles, lengths: Sequence[int], log_mel: LogMel) -> None:
+        hop, self._log_mel, self._lengths = log_mel.stft.hop_length, log_mel, lengths
+        self.hop, self.offset = hop, log_mel.offset
+        self._silence = float(log_mel.compress(torch.zeros(())))
         self._rows = PackedRows(
             files.root,
             "mels",
@@ -70,9 +72,17 @@ class PairedMels:
                     "dataset.sampling_rate, and predict with the true durations (teacher forcing)."
                 )
 
-    def read(self, clip: int, start: int, frames: int) -> np.ndarray:
-        """[n_mels, frames] from sample `start`, which must be a frame's centre."""
-        return self._rows.read(clip, (start - self.offset) // self.hop, frames, self._silence).T
+    def read(self, clip: int, start: int, audio: np.ndarray) -> np.ndarray:
+        """[n_mels, frames] for `audio`, the crop from sample `start`, which is a frame's centre."""
+        first, length = (start - self.offset) // self.hop, audio.shape[1]
+        mel = self._rows.read(clip, first, 1 + length // self.hop, self._silence).T
+        if (left := self._lengths[clip] - start) < length:
+            # The given mel knows nothing of the cut to the padding, which a vocoder cannot guess.
+            whole = (left - self._log_mel.stft.filter_length // 2) // self.hop + 1
+            own = self._log_mel(torch.from_numpy(audio.astype(np.float32))[None])[0].numpy()
+            ending = slice(max(0, min(whole, self._rows.lengths[clip] - first)), own.shape[1])
+            mel[:, ending] = np.maximum(mel[:, ending], own[:, ending])
+        return mel
 
 
 def _read_one(files: MelFiles, path: str) -> np.ndarray:

@@ -112,10 +112,10 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
             shares = [1 - draw.share, draw.share]
         crops = [self._crop(place, random) for place in places]
         clips = [clip for clip, _ in crops]
+        samples = [self._read(clip, start - draw.shift, draw.speed) for clip, start in crops]
         mel = np.zeros(0, np.float32)
         if self.mels:
-            mel = self.mels.read(*crops[0], 1 + self.length // self.mels.hop)
-        samples = [self._read(clip, start - draw.shift, draw.speed) for clip, start in crops]
+            mel = self.mels.read(*crops[0], samples[0] * self.gains[clips[0]])
         return samples, clips, draw.gain, shares, (draw.erase_start, draw.erase_end), mel
 
     def place_at(self, position: int) -> int:

@@ -32,7 +32,7 @@ def test_each_crop_comes_with_its_own_frames(untrained, monkeypatch, capsys, sty
     untrained.train(f"dataset.mel_path={folder}", f"dataset.mel_style={style}", "train.n_iters=5")
     for _, audio, condition, *_ in seen:
         expected = LOG_MEL(audio)[..., 2:-4] + 1
-        torch.testing.assert_close(condition.mel[..., 2:-4], expected, atol=1e-3, rtol=0)
+        torch.testing.assert_close(condition.sequence[..., 2:-4], expected, atol=1e-3, rtol=0)
     output = capsys.readouterr().out
     assert "no usable recording: other.npy" in output and "have no mel: 5.wav" in output
     assert "cannot follow: augment.speed" in output
@@ -72,3 +72,30 @@ def test_mels_that_do_not_fit_their_recordings_are_refused(untrained, refusal):
     torch.save(torch.zeros(24, 126), folder / "0.wav.pt")
     assert "0.wav has two mels" in refusal(untrained.train, given)
     assert "is named after" in refusal(untrained.train, f"dataset.mel_path={untrained.data}")
+
+
+@pytest.mark.parametrize(("style", "offset"), [("tacotron2", 0), ("hifigan", 32)])
+def test_a_clip_that_ends_while_sounding_has_a_mel_to_its_end(
+    untrained, voice, write_audio, style, offset
+):
+    for take in range(6):
+        write_audio(untrained.data / f"{take}.wav", voice(seed=take)[: 600 + 37 * take])
+    folder = save_mels(untrained, lambda mel: mel[:, :-1] if offset else mel, offset)
+    losses = []
+    for name, given in ("own", "null"), ("given", folder):
+        keys = f"train.name={name}", f"dataset.mel_path={given}", f"dataset.mel_style={style}"
+        untrained.train(*keys, "augment.speed=0", "dataset.standardize=false", "train.n_iters=1")
+        losses.append(History(untrained.run(name)).series("val/loss")[1])
+    assert losses[1] < 1.3 * losses[0]
+
+
+def test_a_recordings_offset_and_inverted_channel_change_no_vocoding(
+    vocoder, voice, write_audio, tmp_path
+):
+    sound = np.pad(0.1 * voice(0.5), 2000)
+    for name, audio in ("plain", sound), ("odd", np.c_[sound + 0.05, 0.05 - sound]):
+        write_audio(tmp_path / "in" / f"{name}.wav", audio, subtype="FLOAT")
+    vocoder.generate(f"generate.input={tmp_path}/in", f"generate.output_dir={tmp_path}/out")
+    plain, odd = (soundfile.read(tmp_path / "out" / f"{x}.wav")[0] for x in ("plain", "odd"))
+    assert odd.std() == pytest.approx(plain.std(), rel=0.01)
+    assert np.abs(odd[:1500]).max() < 1e-3

@@ -1,8 +1,7 @@
 """From the `dataset.` keys to segments for training and validation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from unhiss.conditioning.base import Files
 from unhiss.configs.schema import Config, DatasetConfig
 from unhiss.data import splits
 from unhiss.data.augmentation import Augmentation
-from unhiss.data.cache import digest
+from unhiss.data.copies import find_copies
 from unhiss.data.corpus import Corpus
 from unhiss.data.drums import drum_folder
 from unhiss.data.files import find_files
@@ -26,7 +25,7 @@ from unhiss.data.labels import assign_labels
 from unhiss.data.mel_files import MelFiles
 from unhiss.data.paired_mels import PairedMels, pair_mels
 from unhiss.data.segments import Segments, crop_ranges
-from unhiss.data.survey import choose_channels, choose_rate, survey
+from unhiss.data.survey import Clip, choose_channels, choose_rate, survey
 from unhiss.errors import InputError, abridge
 from unhiss.paths import user_path
 
@@ -46,31 +45,52 @@ class Recordings:
     def __init__(
         self, config: Config, report: Callable[[str], None], key: str = "dataset.data_path"
     ) -> None:
-        dataset, self._report = config.dataset, report
+        dataset, self._config, self._key, self._report = config.dataset, config, key, report
         self.root = drum_folder() if dataset.source == "drums" else dataset.folder()
-        paths = find_files(self.root)
+        self._paths = find_files(self.root)
         if dataset.source == "speech_commands":
-            paths = splits.spoken_digits(self.root, paths, report)
-        clips = survey(self.root, paths)
-        for clip in clips:
-            if clip.problem:
-                report(f"Skipping {clip.path}: {clip.problem}")
-            elif clip.is_truncated:
-                report(f"{clip.path} is truncated: using its {clip.samples / clip.rate:.0f} s")
+            self._paths = splits.spoken_digits(self.root, self._paths, report)
+        self._read(report)
+
+    def follow(self, fingerprints: Tensor, labels: Sequence[str]) -> None:
+        """Read the files as did the run that has these. An export has no fingerprints.
+
+        A run of release 0.1 goes on with no repairs, and with its copies, labels and split.
+        """
+        known = set(fingerprints.tolist())
+        raw = known.isdisjoint(self._usable) if known else set(labels) != set(self.labels)
+        if raw or not known <= set(self.fingerprints.tolist()):
+            before = self._file_labels, any(any(clip.repair) for clip in self.clips)
+            self._read(lambda _: None, raw, known)
+            is_its_data = not known.isdisjoint(self._usable)
+            if raw and is_its_data and before != (self._file_labels, False):
+                self._report("This run began with its files as they are, and keeps them all so.")
+
+    def _read(
+        self, report: Callable[[str], None], raw: bool = False, known: Set[int] = frozenset()
+    ) -> None:
+        dataset, clips = self._config.dataset, survey(self.root, self._paths, raw)
+        _report_faults(clips, report)
         self.clips = [clip for clip in clips if not clip.problem]
         self.unusable = len(clips) - len(self.clips)
+        self._usable = {clip.fingerprint for clip in self.clips}
         if not self.clips:
             raise InputError(
-                f"{key}={dataset.data_path} holds no usable audio. {dataset.how_to_get}"
+                f"{self._key}={dataset.data_path} holds no usable audio. {dataset.how_to_get}"
             )
         self._mel_root = user_path(dataset.mel_path or "")
         self._mel_paths: dict[str, str] = {}
         if dataset.mel_path:
             self._mel_paths = pair_mels(self._mel_root, [clip.path for clip in self.clips], report)
             self.clips = [clip for clip in self.clips if clip.path in self._mel_paths]
+        if copies := {} if raw else find_copies(self.root, self.clips, known):
+            pairs = (f"{copy} (= {original})" for copy, original in sorted(copies.items()))
+            report(f"Leaving out {len(copies)} links or copies: {abridge(pairs)}")
+            self.clips = [clip for clip in self.clips if clip.path not in copies]
+        self.fingerprints = torch.tensor([clip.fingerprint for clip in self.clips])
         paths = [clip.path for clip in self.clips]
-        source = "none" if config.is_paired and dataset.labels == "auto" else dataset.labels
-        self._file_labels = assign_labels(self.root, paths, source, report)
+        source = "none" if self._config.is_paired and dataset.labels == "auto" else dataset.labels
+        self._file_labels = assign_labels(self.root, paths, source, report, copies, raw)
         self.labels = sorted({label for label in self._file_labels if label})
         self._corpus: Corpus | None = None
         self._by_time = np.zeros(len(paths), bool)
@@ -91,20 +111,13 @@ class Recordings:
         short = np.flatnonzero(~is_long)
         by_share = np.zeros(len(paths), bool)
         by_share[short] = splits.held_out_by_share(
-            [paths[clip] for clip in short],
+            [self.clips[clip].name for clip in short],
             [self._file_labels[clip] for clip in short],
             dataset.validation_fraction,
         )
         if dataset.validation_fraction:
             self._by_time = is_long | (len(paths) < splits.FEWEST_TO_HOLD_OUT)
         return by_share.tolist()
-
-    @cached_property
-    def fingerprints(self) -> Tensor:
-        """A number for each file, which survives moving the folder and editing tags."""
-        # The level is rounded because lossy decoders differ a little between machines.
-        traits = [(clip.path, clip.rate, clip.samples, f"{clip.level:.3g}") for clip in self.clips]
-        return torch.tensor([int(digest(*trait)[:15], 16) for trait in traits])
 
     def corpus(self, dataset: DatasetConfig) -> Corpus:
         rate = dataset.sampling_rate or choose_rate(self.clips)
@@ -169,9 +182,7 @@ class Recordings:
         log_mel = build_mel(config.settings())
         paths = [self._mel_paths[clip.path] for clip in self.clips]
         files = MelFiles(self._mel_root, paths, config.dataset.n_mels)
-        silence = float(log_mel.compress(torch.zeros(())))
-        hop = log_mel.stft.hop_length
-        return PairedMels(files, corpus.lengths.tolist(), hop, log_mel.offset, silence)
+        return PairedMels(files, corpus.lengths.tolist(), log_mel)
 
     def _augmentation(self, config: Config) -> Augmentation:
         changes = config.augment
@@ -205,3 +216,23 @@ class Recordings:
             f"{audio.segment_length} samples ({audio.segment_length / rate:.2f} s)"
         )
         self._report(f"Labels: {abridge(self.labels, 20) or 'none'}")
+
+
+def _report_faults(clips: Sequence[Clip], report: Callable[[str], None]) -> None:
+    for clip in clips:
+        if clip.problem:
+            report(f"Skipping {clip.path}: {clip.problem}")
+        elif clip.is_truncated:
+            report(f"{clip.path} is truncated: using its {clip.samples / clip.rate:.0f} s")
+    repairs = {
+        "Removing a DC offset from": [clip.path for clip in clips if clip.repair.offsets],
+        "Scaling down floats on the scale of integers in": [
+            clip.path for clip in clips if clip.repair.bits
+        ],
+        "Inverting a channel, which would cancel in a mono mix, of": [
+            clip.path for clip in clips if clip.repair.signs
+        ],
+    }
+    for action, paths in repairs.items():
+        if paths:
+            report(f"{action} {len(paths)} files: {abridge(paths)}")

@@ -13,9 +13,12 @@ def polarities(covariance: Tensor) -> Tensor:
     return torch.where((turned > _CANCELLED * covariance.sum((-2, -1)))[..., None], signs, 1)
 
 
+def signs_of(audio: Tensor) -> Tensor:
+    """The polarities [..., channels, 1] of floats [..., channels, samples]."""
+    centred = audio.detach() - audio.detach().mean(-1, keepdim=True)
+    return polarities(centred @ centred.mT)[..., None]
+
+
 def mono(audio: Tensor) -> Tensor:
     """Floats [..., channels, samples] -> [..., samples]."""
-    if audio.shape[-2] == 1:
-        return audio[..., 0, :]
-    centred = audio.detach() - audio.detach().mean(-1, keepdim=True)
-    return (audio * polarities(centred @ centred.mT)[..., None]).mean(-2)
+    return audio[..., 0, :] if audio.shape[-2] == 1 else (audio * signs_of(audio)).mean(-2)

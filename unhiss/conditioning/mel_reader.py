@@ -12,7 +12,7 @@ from torch import Tensor
 from unhiss.audio.format import AudioFormat, build_mel
 from unhiss.conditioning.mel_range import diagnose_range, measure_range, restyle
 from unhiss.configs.schema import Config
-from unhiss.data.decode import UnusableAudio, read_conformed
+from unhiss.data.decode import UnusableAudio, diagnose, read_conformed
 from unhiss.data.files import FileFinder, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES, MelFiles, mel_stem
 from unhiss.data.segments import PEAK
@@ -67,11 +67,11 @@ class MelReader:
 
     def from_recording(self, path: Path) -> Track:
         def blocks() -> Iterator[Tensor]:
-            for block in read_conformed(path, self._audio.sampling_rate, 1):
+            for block in read_conformed(path, self._audio.sampling_rate, 1, repair):
                 yield torch.from_numpy(np.array(block))
 
         try:
-            length, energy, peak = 0, 0.0, 1e-7
+            length, energy, peak, repair = 0, 0.0, 1e-7, diagnose(path)
             for block in blocks():
                 length, energy = length + block.numel(), energy + float(block.square().sum())
                 peak = max(peak, float(block.abs().max()))

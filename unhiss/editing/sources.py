@@ -1,5 +1,7 @@
 """A sound that a user brings to be varied, repaired, continued or looped."""
 
+import warnings
+from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unhiss.audio.repairs import LOUDEST, RESCALED, integer_bits
 from unhiss.data.decode import UnusableAudio, read_blocks
 from unhiss.errors import InputError
 
@@ -25,10 +28,10 @@ class Source(NamedTuple):
         except UnusableAudio as reason:
             raise InputError(f"Cannot use {path}: {reason}. Replace the file.") from None
         audio = np.concatenate([block.audio for block in blocks], axis=1)
-        return cls(torch.from_numpy(audio), blocks[0].rate, str(path))
+        return cls(torch.from_numpy(audio), blocks[0].rate, str(path))._within_scale()
 
     @classmethod
-    def of(cls, values: Tensor | np.ndarray, rate: int) -> "Source":
+    def of(cls, values: Tensor | np.ndarray, rate: float) -> "Source":
         if isinstance(values, np.ndarray) and values.dtype.kind == "f":
             values = torch.from_numpy(values.astype(np.float32))
         if not isinstance(values, Tensor) or not values.is_floating_point():
@@ -40,9 +43,20 @@ class Source(NamedTuple):
             )
         if not audio.isfinite().all():
             raise InputError("input holds NaN or infinite samples. Set them to zero.")
-        if not isinstance(rate, int | np.integer) or not 1000 <= rate <= 3_000_000:
-            raise InputError(f"input_rate={rate!r} is not a sampling rate. Give it in Hz.")
-        return cls(audio, int(rate), "input")
+        if not isinstance(rate, Real) or not 1000 <= rate <= 3_000_000 or rate % 1:
+            raise InputError(
+                f"input_rate={rate!r} is not a sampling rate. Give a whole number, in Hz."
+            )
+        return cls(audio, int(rate), "input")._within_scale()
+
+    def _within_scale(self) -> "Source":
+        peak = max(abs(float(end)) for end in self.audio.aminmax())
+        if peak > LOUDEST:
+            raise InputError(f"{self.name} reaches {peak:.3g}. Scale it so that full scale is 1.")
+        if not (bits := integer_bits(peak)):
+            return self
+        warnings.warn(f"{self.name} {RESCALED.format(bits)}", stacklevel=2)
+        return self._replace(audio=self.audio / 2 ** (bits - 1))
 
     def exact_format(self) -> str:
         """The smallest `generate.format` that holds these samples as they are."""

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from unhiss.audio.mono import signs_of
+
 
 class StereoImage:
     """Where an input [2, samples] stands, and how wide it is.
@@ -28,9 +30,10 @@ class StereoImage:
 
     def placed(self, sound: Tensor, there: Tensor) -> Tensor:
         """A centred `sound` in its place, no wider than the input or its centred part `there`."""
-        allowed, width = max(self._width, _width(there)), _width(sound)
-        channels = sound.flatten(0, -2)
-        if width > allowed:
+        allowed, channels = max(self._width, _width(there)), sound.flatten(0, -2)
+        if _width(channels) > allowed:  # Narrowing must not cancel it.
+            channels = channels * signs_of(channels)
+        if (width := _width(channels)) > allowed:
             channels = channels.mean(0).lerp(channels, math.sqrt(allowed / width))
         return (self._turn.T @ channels).view(sound.shape)
 

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unhiss.audio.format import AudioFormat
+from unhiss.audio.mono import mono
+from unhiss.audio.repairs import repair_for
 from unhiss.data.segments import PEAK
 from unhiss.editing.chunker import Chunker, Window
 from unhiss.editing.looping import closed, is_sustained
@@ -55,15 +57,19 @@ def _from_input(
     rate, known = audio.sampling_rate, source.audio.clone()
     for start, end in timeline.made:  # A click that is to go must not set the level.
         known[:, round(start * source.rate) : round(end * source.rate)] = 0
-    peak = max(abs(float(end)) for end in known.aminmax())
+    # Turning the whole result down would alter the samples that are kept.
+    ceiling = max(_peak(known), 1 - 2**-15) if timeline.keeps_input else None
+    repair = repair_for((x.numpy() for x in known.split(1 << 18, -1)), source.rate)
+    known = torch.from_numpy(repair.apply(known.numpy()))
+    # New audio among kept samples gets their offset, or there would be a step at each joint.
+    offsets = torch.tensor((ceiling and repair.offsets) or [0.0], dtype=known.dtype)[:, None]
+    peak = _peak(known)
     gain = PEAK / peak if is_normalised and peak > 1e-4 else 1.0
     image = StereoImage(known) if len(known) == 2 else None
     if source.rate != rate:
         known = torch.from_numpy(soxr.resample(known.T.numpy(), source.rate, rate).T)
     is_split = len(known) != audio.channels  # Each then gets a row, with the same noise.
     known = known[:, None].expand(-1, audio.channels, -1) if is_split else known[None]
-    # Turning the whole result down would alter the samples that are kept.
-    ceiling = max(peak, 1 - 2**-15) if timeline.keeps_input else None
 
     def render_like_it(window: Window) -> Tensor:
         there = image.centred(window.audio) if image else window.audio
@@ -72,9 +78,16 @@ def _from_input(
             sound = image.placed(sound, there * ~window.is_blank)
         return _levelled(sound, window)
 
-    chunks = _render_changes(timeline, audio, known, ceiling, memory, render_like_it)
-    joined = (chunk.mean(1) if is_split else chunk[0] for chunk in chunks)
-    return _over_input(timeline, _resampled(joined, rate, source.rate), ceiling)
+    chunks = _render_changes(
+        timeline, audio, known, ceiling and ceiling - _peak(offsets), memory, render_like_it
+    )
+    joined = (mono(chunk) if is_split else chunk[0] for chunk in chunks)
+    resampled = (chunk + offsets for chunk in _resampled(joined, rate, source.rate))
+    return _over_input(timeline, resampled, ceiling)
+
+
+def _peak(audio: Tensor) -> float:
+    return max(abs(float(end)) for end in audio.aminmax())
 
 
 def _render_changes(

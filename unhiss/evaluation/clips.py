@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from unhiss.audio.mono import mono
 from unhiss.errors import InputError
 from unhiss.evaluation.copies import CopyTest
 from unhiss.evaluation.embedding import Embedding
@@ -40,10 +41,10 @@ class Clips:
                     "The model's audio is not finite, so it has no score. Lower "
                     "generate.guidance, or choose an earlier generate.ckpt_iter."
                 )
-            parts.append(embedding(audio if embedding.hears_stereo else audio.mean(1), rate))
+            parts.append(embedding(audio if embedding.hears_stereo else mono(audio), rate))
             labels += [sound.label for sound in batch]
             groups += [sound.number for sound in batch]
-            templates += [copies.template(clip, rate) for clip in audio.mean(1)] if copies else []
+            templates += [copies.template(clip, rate) for clip in mono(audio)] if copies else []
         return cls(torch.cat(parts) if parts else torch.zeros(0, 0), labels, groups, templates)
 
     def __len__(self) -> int:

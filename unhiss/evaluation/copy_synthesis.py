@@ -10,6 +10,7 @@ from torchaudio.functional import griffinlim
 
 from unhiss.audio.format import build_mel
 from unhiss.audio.mel import LogMel
+from unhiss.audio.mono import mono
 from unhiss.conditioning.request import Request
 from unhiss.editing.tracks import Track
 from unhiss.errors import InputError
@@ -43,7 +44,7 @@ def resynthesise(model: Model, clip: Tensor) -> Tensor:
     (sample,) = pipeline.samples(
         dataclasses.replace(Request.of(model._config), track=track, n_samples=1)
     )
-    return sample.audio.mean(0)
+    return mono(sample.audio)
 
 
 def pseudo_inverse(log_mel: LogMel) -> Callable[[Tensor], Tensor]:

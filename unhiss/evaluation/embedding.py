@@ -8,6 +8,7 @@ from torch import Tensor
 from torchaudio.functional import create_dct
 
 from unhiss.audio.mel import LogMel
+from unhiss.audio.mono import mono
 from unhiss.audio.stft import Stft, usual_window
 from unhiss.evaluation.traits import Traits
 
@@ -76,7 +77,7 @@ class SpectralStatistics:
 
     def __call__(self, audio: Tensor, rate: int) -> Tensor:
         traits = map(torch.mul, Traits.of(audio, rate), self._WEIGHTS)
-        return torch.cat([LogMelStatistics()(audio.mean(1), rate), *traits], dim=1)
+        return torch.cat([LogMelStatistics()(mono(audio), rate), *traits], dim=1)
 
     @classmethod
     def traits_in(cls, embeddings: Tensor) -> Traits:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from unhiss.assembly.recordings import Recordings
+from unhiss.audio.mono import mono
 from unhiss.configs.schema import AugmentConfig, Config
 from unhiss.data.loader import in_batches, load_batches
 from unhiss.data.segments import Segments
@@ -111,8 +112,8 @@ class RealAudio:
     def read(self, passage: np.ndarray) -> Tensor:
         """Mono [samples], at the level that training gives it."""
         clip, start, end = passage.tolist()
-        audio = self.segments.corpus.read(clip, start, end - start).mean(0)
-        return torch.from_numpy(audio * self.segments.gains[clip]).float()
+        audio = self.segments.corpus.read(clip, start, end - start)
+        return mono(torch.from_numpy(audio * self.segments.gains[clip])).float()
 
     def everything(self) -> Iterator[Tensor]:
         return map(self.read, self.passages(_SEARCHED_SECONDS, _OVERLAP_SECONDS))
@@ -129,6 +130,7 @@ def run_audio(checkpoint: Checkpoint) -> tuple[RealAudio, RealAudio | None]:
         )
     recordings = Recordings(config, log.info)
     trained_on = checkpoint.training.get("files", torch.zeros(0))
+    recordings.follow(trained_on, checkpoint.labels)
     if 2 * int(torch.isin(trained_on, recordings.fingerprints).sum()) < len(trained_on):
         raise InputError(
             f"dataset.data_path={recordings.root} is not what this model was trained on. Pass its "

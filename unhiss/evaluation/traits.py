@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unhiss.audio.mono import signs_of
 from unhiss.audio.stft import Stft
 
 _WINDOW_SECONDS, _HOP_SECONDS = 0.186, 0.05
@@ -35,7 +36,7 @@ class Traits(NamedTuple):
         edges = [round(hertz * top / _RANGES_HZ[-1] * size / rate) for hertz in _RANGES_HZ]
         spectra = Stft(size, hop, window)(audio)[:, :, edges[0] : edges[-1]]
         ranges = [slice(low - edges[0], high - edges[0]) for low, high in pairwise(edges)]
-        magnitudes = spectra.mean(1).abs()
+        magnitudes = (spectra * signs_of(audio)[..., None]).mean(1).abs()
         magnitudes = magnitudes / magnitudes.amax((1, 2), keepdim=True).clamp(min=1e-20) + 1e-7
         semitones = 12 * torch.log2(torch.arange(edges[0], edges[-1]) * rate / size / 440)
         chroma = F.one_hot(semitones.round().long() % 12, 12).T.float() @ magnitudes.square()

@@ -61,6 +61,7 @@ def checkpoint_to_resume(
         changes.append(f"it did not start from train.init_from={config.train.init_from}")
     if bool(config.dataset.mel_path) != bool(stored.dataset.mel_path):
         changes.append(f"dataset.mel_path was {stored.dataset.mel_path}")
+    recordings.follow(checkpoint.training["files"], checkpoint.labels)
     if odd_labels := sorted(set(checkpoint.labels) ^ set(recordings.labels)):
         changes.append(f"the labels (dataset.labels) differ in {abridge(odd_labels)}")
     before, now = checkpoint.training["files"], recordings.fingerprints
