@@ -49,8 +49,9 @@ def train(overrides: Sequence[str], minutes: Sequence[float], folder: Path) -> N
     """One run, whose averaged weights are saved at each of `minutes`."""
     (job,) = parse_jobs("", overrides)
     segments = Recordings(job.config, lambda _: None).open(job.config).training
+    digits = torch.from_numpy(segments.labels).to(DEVICE)
     plan = (range(first, first + _BATCH) for first in itertools.count(0, _BATCH))
-    batches = load_batches(segments, plan, 10, DEVICE, 2 * (DEVICE.type == "cuda"))
+    batches = load_batches(segments, plan, DEVICE, 2 * (DEVICE.type == "cuda"))
     deviation = torch.cat([next(batches).audio for _ in range(16)]).std()
     torch.manual_seed(0)
     model, precision = build(), choose_precision("auto", DEVICE).replace("fp16", "fp32")
@@ -64,7 +65,7 @@ def train(overrides: Sequence[str], minutes: Sequence[float], folder: Path) -> N
             rate = min(1, step / 40, 2 - seconds / (30 * minutes[-1]))
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * rate
             with autocast(DEVICE, precision):
-                label = model["labels"](batch.labels.argmax(1, keepdim=True))
+                label = model["labels"](digits[batch.clips])
                 audio = batch.audio / deviation
                 loss = model["unet"](audio, embedding=label, embedding_mask_proba=0.1)
             loss.backward()

@@ -18,7 +18,6 @@ from unhiss.diffusion.diffusion import Diffusion
 from unhiss.training.command import main as train
 from unhiss.training.distributed import join_world
 from unhiss.training.job import prepare_trainer
-from unhiss.training.validation import mean_loss
 
 
 class ScalarGain(nn.Module):
@@ -39,9 +38,12 @@ def main() -> None:
             raise SystemExit("This dataset holds no file out. Raise dataset.validation_fraction.")
         batches = list(trainer.validation_inputs(trainer.data.validation))
         space, process = trainer.diffusion.representation, trainer.diffusion.process
-        clean = torch.cat([space.encode(batch.audio) for batch in batches])
+        clean = torch.cat([space.encode(batch.data) for batch in batches])
         baseline = Diffusion(space, ScalarGain(clean.square().mean()), process)
-        ours, gain = (mean_loss(one, batches, world) for one in (trainer.averaged, baseline))
+        ours, gain = (
+            float(torch.cat([one(*batch) for batch in batches]).mean())
+            for one in (trainer.averaged, baseline)
+        )
     print(
         f"After {trainer.step} steps: {ours:.4f}; scalar gain: {gain:.4f}; ratio {ours / gain:.2f}"
     )

@@ -108,7 +108,11 @@ def model_for(overrides: str) -> unhiss.Model:
 
 def sampling(overrides: str, count: int = 1, frames: int = 0, steps: int | None = None) -> Work:
     model = model_for(overrides)
-    mel = model._checkpoint.example_mel.tile(frames)[:, :frames] if frames else None
+    mel = (
+        model._checkpoint.conditioners["mel"]["example"].tile(frames)[:, :frames]
+        if frames
+        else None
+    )
     work = partial(model.generate, count, mel=mel, steps=steps)
     work.warm_up = partial(work, steps=2)
     return work
@@ -174,7 +178,7 @@ def diffwave_sampling(is_fast: bool) -> Work:
 
 
 def griffin_lim_vocoding(frames: int) -> Work:
-    log_mel = build_mel(trainer_for("experiment=vocoder").config.dataset).to(DEVICE)
+    log_mel = build_mel(trainer_for("experiment=vocoder").config.settings()).to(DEVICE)
     mel = 2 * torch.randn(80, frames, device=DEVICE) - 5
     return partial(griffin_lim(log_mel), mel, (frames - 1) * _HOP)
 
@@ -193,7 +197,7 @@ def our_loader() -> Work:
     segments = trainer_for("experiment=folder dataset.sampling_rate=22050").data.training
     segments.length = _RATE
     plan = (range(first, first + 32) for first in itertools.count(0, 32))
-    return load_batches(segments, plan, 4, DEVICE).__next__
+    return load_batches(segments, plan, DEVICE).__next__
 
 
 class Decoding(Dataset):

@@ -66,7 +66,8 @@ def one_mel(folder: Path, minutes: int, run: Path) -> float:
     tile = (
         "import sys, torch; from unhiss.storage.run_folder import RunFolder, Path;"
         "stored = RunFolder(Path(sys.argv[1])).read('max', '')[0]; data = stored.config.dataset;"
-        f"mel, frames = stored.example_mel, {60 * minutes} * data.sampling_rate // data.hop_length;"
+        "mel = stored.conditioners['mel']['example'];"
+        f"frames = {60 * minutes} * data.sampling_rate // data.hop_length;"
         "torch.save(mel[:, torch.arange(frames) % mel.shape[1]], sys.argv[2])"
     )
     subprocess.run([sys.executable, "-c", tile, run, folder / "mel.pt"], check=True)

@@ -9,7 +9,7 @@ their RMS within 50 ms. In brackets are the same at random places.
 """
 
 import argparse
-import copy
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from functools import partial
@@ -24,6 +24,7 @@ import unhiss
 from unhiss.assembly.recordings import Recordings
 from unhiss.audio.mel import LogMel
 from unhiss.audio.stft import Stft, usual_window
+from unhiss.conditioning.request import Request
 from unhiss.data.decode import read_conformed
 from unhiss.evaluation.fidelity import stft_distance
 
@@ -86,7 +87,7 @@ def inpainting(model: unhiss.Model, clips: list[Tensor]) -> None:
                 with mock.patch.multiple(
                     "unhiss.diffusion.inpainting", _NEAREST_RELEASE=1e-3, _RELEASE_GROWTH=1
                 ):
-                    straight = mend()[0]  # The first guess, never let go.
+                    straight = mend()[0]  # The first guess, never released.
                 near = slice(max(0, start - rate // 100), gap.stop + rate // 100)
                 rows.append(
                     [
@@ -122,10 +123,10 @@ def joins(model: unhiss.Model, clips: list[Tensor], labels: list[str | None]) ->
     segment = model._config.dataset.segment_length
 
     def long(label: str | None, seed: int) -> tuple[Tensor, list[int]]:
-        config = copy.deepcopy(model._config)
-        settings = config.generate
-        settings.label, settings.seed, settings.seconds = label, seed, 8 * segment / rate
-        chunks = list(next(model._stream(model._plan(config, None))).chunks)
+        request = dataclasses.replace(
+            Request.of(model._config), label=label, seed=seed, seconds=8 * segment / rate
+        )
+        chunks = list(next(model._pipeline.run(request)).chunks)
         return torch.cat(chunks, -1), np.cumsum([x.shape[1] for x in chunks])[:-1].tolist()
 
     def twice(audio: Tensor) -> tuple[Tensor, list[int]]:

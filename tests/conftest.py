@@ -8,6 +8,7 @@ import pytest
 import soundfile
 import torch
 
+from unhiss.diffusion.representations import Representation
 from unhiss.inference.command import main as generate_main
 from unhiss.training.command import main as train_main
 
@@ -138,6 +139,12 @@ def trained(tmp_path_factory, make_tones):
         "generate.guidance=1.5",
     )
     return project
+
+
+@pytest.fixture
+def undecoded(monkeypatch):
+    """Models return their spectra, flat. Phase retrieval would magnify any rounding in them."""
+    monkeypatch.setattr(Representation, "decode", lambda self, x, *_, **__: x.flatten(1)[:, None])
 
 
 @pytest.fixture

@@ -2,12 +2,15 @@
 
 import os
 import secrets
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from unhiss.errors import InputError
 
 _PAUSES = 0.02, 0.1, 0.4, 1.5  # Seconds.
 
@@ -39,6 +42,16 @@ def unless_held(path: Path) -> Iterator[None]:
             f"{path} stays as it was: it is read-only, or another program has it open.",
             stacklevel=3,
         )
+
+
+def check_writable(folder: Path, remedy: str) -> None:
+    """Find out before the work, and not after it. The folder need not exist yet."""
+    nearest = next(x for x in (folder, *folder.parents) if os.path.lexists(x))
+    try:
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"0")
+    except OSError as error:
+        raise InputError(f"Cannot write in {nearest}: {error.strerror}. {remedy}") from None
 
 
 def remove_file(path: Path) -> None:

@@ -30,13 +30,12 @@ def pitch(audio):
     return np.abs(np.fft.rfft(audio)).argmax() * 8000 / len(audio)
 
 
-# Phase retrieval magnifies the rounding of another batch size.
-BATCH_ROUNDING = 0.05
+BATCH_ROUNDING = 1e-5
 
 
 @pytest.fixture(scope="module")
 def model(trained):
-    return unhiss.load(trained.run(), device="cpu")
+    return unhiss.load(trained.run(), device="cpu", precision="fp32")
 
 
 def test_a_moved_run_generates_each_label_with_nothing_else(project, trained, capsys):
@@ -74,15 +73,15 @@ def test_python_previews_and_the_command_give_the_same_sound(project):
 
 
 @pytest.mark.parametrize("sampler", ["dpmpp_2m", "ancestral"])
-def test_a_seed_gives_the_same_sound_at_any_batch_size_and_count(model, sampler):
+def test_a_seed_gives_the_same_sound_at_any_batch_size_and_count(model, undecoded, sampler):
     together = model.generate(5, sampler=sampler, seed=3, batch_size=5)
     apart = model.generate(3, sampler=sampler, seed=3, batch_size=1)
     assert (together[:3] - apart).norm() < BATCH_ROUNDING * apart.norm()
     other = model.generate(3, sampler=sampler, seed=4)
-    assert (other - apart).norm() > 4 * BATCH_ROUNDING * apart.norm()
+    assert (other - apart).norm() > 0.05 * apart.norm()
 
 
-def test_sharing_out_to_devices_changes_nothing(model):
+def test_sharing_out_to_devices_changes_nothing(model, undecoded):
     request = Request.of(model._config)
     request = dataclasses.replace(request, autoguidance=1.5, n_samples=7)
     alone, shared = (

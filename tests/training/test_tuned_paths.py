@@ -76,12 +76,11 @@ def test_bf16_follows_fp32_in_training(new_trainer, recipe):
     torch.testing.assert_close(half, full, rtol=0.03, atol=0)
 
 
-def test_bf16_follows_fp32_in_sampling(trained):
+def test_bf16_follows_fp32_in_sampling(trained, undecoded):
     half, full = (
-        torch.fft.rfft(unhiss.load(trained.run(), device="cpu", precision=x).generate(2)).abs()
-        for x in ("bf16", "fp32")
+        unhiss.load(trained.run(), device="cpu", precision=x).generate(2) for x in ("bf16", "fp32")
     )
-    assert 0 < (half - full).norm() < 0.2 * full.norm()
+    assert 0 < (half - full).norm() < 0.02 * full.norm()
 
 
 def test_bf16_products_stay_right_when_openmp_withholds_threads(trained):

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from unhiss.ema.snapshot_folder import Entry, belongs, list_snapshots, remainder
 from unhiss.errors import InputError
 
 TOLERATED_MISFIT = 0.1
+_ATTEMPTS = 10
 
 
 def synthesize_state_dict(
@@ -25,8 +27,14 @@ def synthesize_state_dict(
 
     `step` defaults to the newest snapshot's. The result is on the CPU, and loads into the model.
     """
-    folder = Path(snapshot_folder)
-    return synthesize(folder, list_snapshots(folder), choose_gamma(sigma_rel, gamma), step)
+    folder, gamma = Path(snapshot_folder), choose_gamma(sigma_rel, gamma)
+    for _ in range(_ATTEMPTS):
+        with suppress(FileNotFoundError):  # A trainer has thinned them since they were listed.
+            return synthesize(folder, list_snapshots(folder), gamma, step)
+    raise InputError(
+        f"Training removes snapshots from {folder} faster than they can be read. Stop it first, "
+        "or raise train.snapshot_gb."
+    )
 
 
 def synthesize(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unhiss.atomic import write_atomically
+from unhiss.atomic import check_writable, write_atomically
 from unhiss.configs.command_line import Job
 from unhiss.configs.schema import Config, WandbConfig
 from unhiss.errors import InputError, abridge
@@ -52,6 +52,7 @@ def run_job(job: Job) -> float | None:
 
 def _score_model(job: Job) -> Report:
     opened = open_job(job)
+    _check_destination(opened.config, opened)
     config, (model, made) = opened.config, opened.model()
     log.info(f"Scoring {made}")
     if config.is_paired:
@@ -103,6 +104,7 @@ def _score_samples(opened: Opened, model: Model) -> Report:
 
 
 def _score_folder(job: Job, folder: str) -> Report:
+    _check_destination(job.config)
     training = None
     if job.names_a_run:
         opened = open_job(job)
@@ -131,6 +133,7 @@ def _sweep(job: Job) -> Report:
             "A sweep reads the run's snapshots and records its choice there, and this checkpoint "
             "stands alone. Pass its run folder."
         )
+    _check_destination(opened.config, opened)
     folder = opened.run.evaluation(opened.checkpoint.step)
     if opened.config.is_paired:
         job.refuse("evaluate.embedding", "models that are not vocoders")
@@ -194,6 +197,15 @@ def _real_audio(opened: Opened) -> tuple[RealAudio, RealAudio | None]:
             "was trained on, which would reward copying. Give other audio, or drop the key."
         )
     return reference, training
+
+
+def _check_destination(config: Config, opened: Opened | None = None) -> None:
+    remedy = "Allow that, copy the run elsewhere, or for scores set generate.output_dir."
+    if config.generate.output_dir is not None:
+        check_writable(user_path(config.generate.output_dir), remedy)
+    elif opened and opened.run:
+        for folder in opened.run.path, opened.run.evaluation(opened.checkpoint.step):
+            check_writable(folder, remedy)
 
 
 def _save_aside(config: Config, record: dict[str, Any]) -> None:

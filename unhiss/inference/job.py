@@ -2,11 +2,13 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
 
 from unhiss.assembly.build import describe
+from unhiss.atomic import check_writable
 from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
 from unhiss.configs.precedence import is_sampling_key
@@ -39,11 +41,10 @@ def run_job(job: Job) -> None:
     pipeline, request = model._pipeline, model._request(config)
     has_inputs = asked.input is not None or (asked.mel_path is not None and asked.mel_name is None)
     inputs = Inputs(pipeline, config, request) if has_inputs else None
-    if "generate.guidance" in job.overrides and not pipeline.conditioning.guided:
-        log.info("generate.guidance has no effect: this model has no labels to guide towards.")
     log.info(describe(config, pipeline.diffusion.backbone, pipeline.conditioning))
     if asked.export is not None:
         pipeline.plan(_without_input(request, pipeline))
+        check_writable(user_path(asked.export).parent, "Set generate.export to another place.")
         model.export(asked.export)
         size = user_path(asked.export).stat().st_size / 1e6
         log.info(f"Exported {settings.rpartition(', seed')[0]}")
@@ -53,14 +54,16 @@ def run_job(job: Job) -> None:
     devices = _devices(config.generate)[: 1 if inputs or plan.timeline else None]
     log.info(f"Generating on {', '.join(map(str, devices))} with {settings}")
 
-    folder = _output_folder(job, config, (opened.run or RunFolder(Path())).waveforms(step))
+    labels = {pipeline.conditioning.label(request, x) for x in range(min(plan.count, 10_000))}
+    usual = (opened.run or RunFolder(Path())).waveforms(step)
+    folder = _output_folder(job, config, usual, () if inputs else filter(None, labels))
     if inputs:
         log.info(inputs.render(folder, step))
         return
     if request.is_morph:
         folder = _series_folder(folder, pipeline.conditioning.label(request, 0), request)
     takes = progress(pipeline.run(request, devices), total=plan.count, unit="sound")
-    written = write_takes(takes, plan, config, folder, step)
+    written = write_takes(takes, plan, config, folder, step, has_previews=folder == usual)
     if written.tally.broken:
         raise InputError(" ".join(written.tally.notes()))
     log.info(written.summary())
@@ -80,7 +83,7 @@ def _series_folder(parent: Path, first: str | None, request: Request) -> Path:
     return next(x for end in endings if not (x := parent / f"{path_part(name)}{end}").exists())
 
 
-def _output_folder(job: Job, config: Config, usual: Path) -> Path:
+def _output_folder(job: Job, config: Config, usual: Path, labels: Iterable[str]) -> Path:
     """Create the folder. Each job of a sweep gets its own, and training will pass it by."""
     chosen = config.generate.output_dir
     folder = usual if chosen is None else user_path(chosen)
@@ -89,6 +92,8 @@ def _output_folder(job: Job, config: Config, usual: Path) -> Path:
         folder /= path_part(swept_name(swept))
     read = filter(None, [config.dataset.data_path, config.generate.input])
     is_inside = any(user_path(path).resolve() in folder.resolve().parents for path in read)
+    for place in folder, *(folder / path_part(label) for label in labels):
+        check_writable(place, "Set generate.output_dir to a folder that you may write in.")
     folder.mkdir(parents=True, exist_ok=True)
     if is_inside and not (folder / GENERATED_MARKER).exists():
         if find_files(folder, AUDIO_SUFFIXES | MEL_SUFFIXES):

@@ -23,6 +23,7 @@ from unhiss.paths import user_path
 from unhiss.plugins import load_plugins
 from unhiss.runtime.devices import choose_device, prepare_process
 from unhiss.runtime.dtype import float32_by_default
+from unhiss.runtime.memory import check_memory
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.export import write_export
 from unhiss.storage.run_folder import open_checkpoint
@@ -125,6 +126,13 @@ class Model:
         rate = self.sampling_rate if input_rate is None else input_rate
         source = None if input is None else Source.of(input, rate)
         requests = [dataclasses.replace(request, source=source, track=x) for x in tracks]
+        plan = self._pipeline.plan(requests[0])
+        channels = plan.timeline.channels if plan.timeline else self._pipeline.audio.channels
+        check_memory(
+            4 * len(requests) * plan.count * channels * plan.length,
+            f"Returning {plan.count} sounds of {plan.length / plan.rate:,.1f} s",
+            "Lower n_samples or seconds, or use generate.py, which writes as it goes.",
+        )
         return torch.stack([x.audio for one in requests for x in self._pipeline.samples(one)])
 
     def export(self, path: str | os.PathLike[str]) -> None:

@@ -9,6 +9,7 @@ from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
 from unhiss.configs.compose import check_source, check_used
 from unhiss.configs.identity import differences, keys_named
+from unhiss.configs.idle_keys import warn_of_idle_keys
 from unhiss.configs.precedence import is_sampling_key, settle, with_rivals
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError, abridge
@@ -65,6 +66,7 @@ def open_job(job: Job, may_use_sweep: bool = True) -> Opened:
     config = settle(checkpoint.config, job.overrides, from_files, from_sweep, job.config)
     data_path = job.config.dataset.data_path or config.dataset.data_path
     checkpoint.config = config.replace({"dataset.data_path": data_path})
+    warn_of_idle_keys(checkpoint.config, job.overrides, bool(checkpoint.labels), is_training=False)
     return Opened(checkpoint, run, with_rivals(set(job.overrides)))
 
 

@@ -4,20 +4,24 @@ import hashlib
 import io
 import itertools
 import math
+import os
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import IO
 
 import numpy as np
+import soundfile
 import torch
 from torch import Tensor
 
 from unhiss.atomic import write_atomically
 from unhiss.audio.encoding import Encoding
 from unhiss.audio.spectrograms import spectrogram_sheet
+from unhiss.audio.stft import Stft
 from unhiss.configs.schema import Config
 from unhiss.inference.pipeline import Sample, Take
 from unhiss.inference.plan import Plan
@@ -26,6 +30,9 @@ from unhiss.log import progress
 from unhiss.storage.names import path_part
 
 MOST_ON_SHEET, SECONDS_ON_SHEET = 40, 20
+# Where each file was scaled to one peak, level has no meaning, and phase retrieval moves peaks.
+_USUAL_PEAK = 2.0
+_BATCH_ROUNDING = 0.05
 _IN_MEMORY = 1 << 24  # Bytes. Longer audio waits on disk until its peak is known.
 
 
@@ -38,6 +45,7 @@ class Tally:
     loud: int = 0
     broken: int = 0
     last: Path | None = None
+    usual_peak: float = 1.0  # Turning down a higher one is worth a note.
 
     def notes(self) -> list[str]:
         notes = {
@@ -64,10 +72,17 @@ class Written:
 
 
 def write_takes(
-    takes: Iterable[Take], plan: Plan, config: Config, folder: Path, step: int
+    takes: Iterable[Take],
+    plan: Plan,
+    config: Config,
+    folder: Path,
+    step: int,
+    has_previews: bool = False,
 ) -> Written:
     """Write `[<label>/]<step // 1000>k_<i>.wav` for each take, and a sheet of spectrograms."""
     written, most = Written(folder), SECONDS_ON_SHEET * plan.rate if plan.timeline else plan.length
+    if config.dataset.normalize and not plan.request.track:
+        written.tally.usual_peak = _USUAL_PEAK
     for take in takes:
         number, label = take.number, None if plan.request.is_morph else take.label
         parent = folder if label is None else folder / path_part(label)
@@ -75,12 +90,29 @@ def write_takes(
         start: list[Tensor] = []
         chunks = _noting_start(with_progress(take.chunks, plan), start, most)
         encoding = encoding_for(plan, config, take, step)
+        if has_previews and not plan.timeline and not plan.request.track:
+            chunks = _or_preview(chunks, parent / f"{step // 1000}k_{number}", encoding)
         gain = write_audio(chunks, names, encoding, written.tally, take.level)
         if gain is not None and len(written.shown) < MOST_ON_SHEET:
             written.shown.append(Sample(number, label, torch.cat(start, -1) * gain))
     if written.shown:
         written.sheet = _write_sheet(written.shown, folder, plan.rate)
     return written
+
+
+def _or_preview(chunks: Iterator[Tensor], stem: Path, encoding: Encoding) -> Iterator[Tensor]:
+    """The preview of the same settings, if only the rounding of its batch sets it apart."""
+    audio = torch.cat(list(chunks), -1)
+    with suppress(soundfile.SoundFileError):
+        with soundfile.SoundFile(os.fsencode(stem) + encoding.suffix.encode()) as file:
+            comment, there = (
+                file.comment,
+                torch.from_numpy(file.read(dtype="float32", always_2d=True).T),
+            )
+        if comment == encoding.comment and there.shape == audio.shape:
+            ours, theirs = (Stft(512, 128, 512)(x / x.norm()).abs() for x in (audio, there))
+            audio = there if (ours - theirs).norm() < _BATCH_ROUNDING * ours.norm() else audio
+    yield audio
 
 
 def with_progress(chunks: Iterator[Tensor], plan: Plan) -> Iterator[Tensor]:
@@ -128,7 +160,7 @@ def write_audio(
             return None
         gain = level / math.sqrt(energy / count) if level is not None and energy else 1.0
         if gain * peak > 1 and encoding.format != "float":
-            tally.loud, gain = tally.loud + 1, 1 / peak
+            tally.loud, gain = tally.loud + (gain * peak >= tally.usual_peak), 1 / peak
         raw.seek(0)
         blocks = (
             np.frombuffer(block, np.float32).reshape(-1, channels) * np.float32(gain)

@@ -23,6 +23,7 @@ from unhiss.runtime.devices import choose_precision
 from unhiss.storage.checkpoint import Weights
 
 _LONGEST_IN_A_BATCH = 30  # Seconds of a track. Longer ones are made one by one, as they are read.
+_MOST_SAMPLES_IN_A_BATCH = 2**21
 
 
 class Sample(NamedTuple):
@@ -84,7 +85,10 @@ class Pipeline:
         is_alone = plan.timeline or (track and plan.length > _LONGEST_IN_A_BATCH * plan.rate)
         others = () if is_alone else devices[1 : plan.count]
         renderers = [self._renderer(plan, device, not others) for device in (None, *others)]
-        size = max(1, min(1 if is_alone else request.batch_size, -(-plan.count // len(renderers))))
+        most = 1 if is_alone else request.batch_size
+        if not self.diffusion.representation.std.is_cuda:  # There, too much is never refused.
+            most = min(most, max(Request.batch_size, _MOST_SAMPLES_IN_A_BATCH // plan.length))
+        size = max(1, min(most, -(-plan.count // len(renderers))))
         batches = [range(x, min(x + size, plan.count)) for x in range(0, plan.count, size)]
 
         def takes(renderer: Renderer, numbers: range) -> list[Take]:

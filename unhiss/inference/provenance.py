@@ -5,6 +5,7 @@ from typing import Any
 
 from unhiss.audio.encoding import Encoding
 from unhiss.configs.identity import SAMPLING_KEYS
+from unhiss.configs.overrides import as_typed
 from unhiss.configs.schema import Config
 from unhiss.inference.pipeline import Take
 from unhiss.inference.plan import Plan
@@ -47,11 +48,5 @@ def encoding_for(
         keys["generate.steps"] = len(plan.sigmas) - 1
     for name in filter(config.uses, sorted(SAMPLING_KEYS - {"diffusion.beta"})):
         keys[name] = config.get(name)
-    command = shlex.join(f"{name}={_typed(value)}" for name, value in keys.items())
+    command = shlex.join(as_typed(name, value) for name, value in keys.items())
     return Encoding(kind, plan.rate, command.encode(errors="backslashreplace").decode())
-
-
-def _typed(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return "null" if value is None else str(value).lower().replace(" ", "")

@@ -1,5 +1,7 @@
 """Which weights of a run to generate with, and what a sweep chose for them."""
 
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +54,23 @@ def choose_weights(
         weights = synthesize_state_dict(run.snapshots, sigma_rel, step=checkpoint.step)
         return weights, f"an average of sigma_rel {sigma_rel:g} at step {checkpoint.step}"
 
-    steps = [step for step in run.steps() if start < step <= checkpoint.step]
-    if not steps:
+    steps = [step for step in run.steps() if start < step < checkpoint.step]
+    if start >= checkpoint.step:
         raise InputError(
             f"generate.ckpt_smooth={start} leaves no checkpoint in ({start}, {checkpoint.step}]. "
             f"Lower it: {run.path} has steps {abridge(map(str, run.steps()), 12)}."
         )
-    raw = (read_checkpoint(run.checkpoint(step)).model_state_dict for step in steps)
-    description = f"the average of {len(steps)} checkpoints, steps {steps[0]} to {steps[-1]}"
-    return average_state_dicts(raw, alpha), description
+    used: list[int] = []
+
+    def raw() -> Iterator[Weights]:
+        for step in steps:
+            try:
+                yield read_checkpoint(run.checkpoint(step)).model_state_dict
+                used.append(step)
+            except FileNotFoundError:
+                warnings.warn(f"Training removed step {step}, so it is not averaged.", stacklevel=2)
+        yield checkpoint.model_state_dict
+        used.append(checkpoint.step)
+
+    weights = average_state_dicts(raw(), alpha)
+    return weights, f"the average of {len(used)} checkpoints, steps {used[0]} to {used[-1]}"

@@ -51,7 +51,9 @@ class RunFolder:
         """
         if wanted != "max":
             path = self.checkpoint(self._choose_step(wanted, key))
-            return read_checkpoint(path), path, []
+            with suppress(FileNotFoundError):
+                return read_checkpoint(path), path, []
+            raise InputError(f"Training has just removed {path}. Choose another {key}.")
         self._choose_step(wanted, key)
         damaged: list[Path] = []
         for path in map(self.checkpoint, reversed(self.steps())):
@@ -59,6 +61,10 @@ class RunFolder:
                 return read_checkpoint(path), path, damaged
             except DamagedCheckpoint:
                 damaged.append(path)
+            except FileNotFoundError:
+                if not path.is_symlink():  # A trainer has saved newer ones, and thinned this one.
+                    return self.read(wanted, key)
+                raise
         raise InputError(
             f"Every checkpoint in {self.path} is damaged: {abridge(x.name for x in damaged)}. "
             "Restore one from a backup, or train a new run with another train.name."

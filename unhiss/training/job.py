@@ -15,6 +15,7 @@ from unhiss.atomic import write_atomically
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
+from unhiss.configs.idle_keys import warn_of_idle_keys
 from unhiss.configs.schema import BUILT_IN_KEYS, Config
 from unhiss.reporting.gallery import Gallery
 from unhiss.runtime.devices import choose_precision, explain_out_of_memory
@@ -27,6 +28,7 @@ from unhiss.storage.run_folder import RunFolder
 from unhiss.storage.starting_point import adopt_starting_point
 from unhiss.training.denoising import Denoising
 from unhiss.training.distributed import World
+from unhiss.training.footprint import check_batch_fits, check_network_fits
 from unhiss.training.loop import Loop
 from unhiss.training.model_choice import choose_model
 from unhiss.training.resuming import check_new_run, checkpoint_to_resume, resumed_config
@@ -95,10 +97,13 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     config = data.config
     conditioning = Conditioning(config, resumed.conditioners if resumed else {})
     conditioning.read(data)
+    warn_of_idle_keys(config, job.overrides, bool(data.labels), is_training=True)
+    check_network_fits(config, conditioning, world.device)
     torch.manual_seed(config.train.seed)
     diffusion = build_diffusion(config, conditioning).to(world.device)
     objective = Denoising(config, diffusion, conditioning)
     trainer = Trainer(objective, conditioning, data, run, world, precision)
+    check_batch_fits(trainer)
     if resumed:
         trainer.resume(resumed)
     else:
@@ -134,10 +139,7 @@ def _unused_settings(config: Config) -> list[str]:
     """What experiment files set in vain. It is no error, as it may be inherited."""
     defaults = Config()
     changed = [name for name in BUILT_IN_KEYS if config.get(name) != defaults.get(name)]
-    of_bands = {"augment.transpose", "train.example_seconds"} if not config.has_bands else set()
-    return [
-        name for name in changed if not config.uses(name) or (name in of_bands and config.get(name))
-    ]
+    return [name for name in changed if not config.uses(name)]
 
 
 def _previews(trainer: Trainer) -> Request:
