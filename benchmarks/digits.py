@@ -4,6 +4,15 @@
 
 It trains first, on an otherwise idle machine, and then samples and judges. What is already in the
 work folder is not made again.
+
+Both sides learn takes 5 to 49. Each of our budgets is a run of its own, and gives 200 samples. The
+peer's (digit_peer.py) are snapshots of one run, and give 100. Our sampling settings were tuned
+against the recogniser, on other seeds. digit_judge.py has the measures:
+
+recognised  `openai/whisper-tiny` picks the digit that was asked for, among the ten.
+copies      Nearer in spectrogram to a training clip than a speaker's other takes ever come.
+spread      The mean distance between samples of one digit, over that between real recordings.
+KAD         To the held-out recordings, with the `log_mel` embedding.
 """
 
 import argparse

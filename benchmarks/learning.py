@@ -4,6 +4,13 @@
 
 That denoiser multiplies its input by v / (v + sigma^2), where v is the mean square of the
 validation audio itself. A network does better only by learning something about sound.
+
+The overrides of docs/results.md are `experiment=fsdd dataset.data_path=FSDD diffusion=ddpm
+diffusion.T=200 dataset.standardize=false dataset.segment_length=2048 train.batch_size_per_gpu=4
+train.n_iters=300 generate.n_samples=0`, and then one of
+
+    model=wavenet model.res_channels=32 model.skip_channels=32 model.num_res_layers=8
+    model=sashimi model.d_model=16 model.n_layers=1
 """
 
 import sys

@@ -13,6 +13,17 @@ in tune   The magnitudes from 110 to 3,520 Hz, weighted by the cosine of their p
 movement  Half of the summed change in the pitch classes' shares, over half a second.
 width     The median level of the side against the middle, in dB.
 copies    The share of clips that Unhiss's own search finds in OUT/train.
+
+For docs/results.md, settings were tuned against OUT/train. Flare was split by minute, and scored
+on 64 clips of 3 s, on 8 pieces of 30 s, and for `model=frame_small` on 32 clips. The other folders
+were scored on 32: four pieces (5 min, by minute), seven ambiences (3 min, by end), drum loops
+(5 min, by file) and read speech (9 min, by file). The round trip took 12 s from each of 8 files
+of Flare, and at `--window 2048` from 11 loops and 24 clips of speech. The built-in KAD is from
+
+    python evaluate.py evaluate.samples=FOLDER evaluate.reference=OUT/reference \\
+        dataset.labels=none evaluate.max_clips=96
+
+The sounds in docs/music are the first 8 s of three of those pieces.
 """
 
 import argparse

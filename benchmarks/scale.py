@@ -4,6 +4,9 @@ python benchmarks/scale.py files             train one step on 10,000 and 100,00
 python benchmarks/scale.py hours             the same on one recording of 18 minutes and 3 hours
 python benchmarks/scale.py vocode --run RUN  render mels of 3 and 30 minutes
 python benchmarks/scale.py long --run RUN    generate 30 seconds and 5 minutes
+
+The times and the peak memory include PyTorch's import and the model, and for training a save.
+The recordings are at 44.1 kHz. docs/results.md runs `long` on the model of shaping.py.
 """
 
 import argparse

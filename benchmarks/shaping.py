@@ -5,7 +5,15 @@
 Distances are multi-resolution STFT distances. A join's `change` is the mean difference in dB
 between the mel bands of the frames before and after it, and its `drift` is that between the 0.3 s
 before and after. Its `click` is the largest second difference of the samples within 1 ms, over
-their RMS within 50 ms. In brackets are the same at random places.
+their RMS within 50 ms. In brackets are the same at random places. Inpainting starts from a
+`first guess`, which interpolates the spectra on either side.
+
+docs/results.md has `--labels ambi loop`, and a run on the Sonic Pi samples with 7 held-out files:
+
+    python train.py experiment=folder dataset.data_path=sonicpi dataset.channels=2 \\
+        dataset.segment_length=49152
+
+Its joins number 40 in long sounds, 14 between separate sounds, 24 in loops and 3 in recordings.
 """
 
 import argparse

@@ -4,6 +4,14 @@
 
 Each side of a race has a process of its own, so that its peak memory is its own. After a warm-up
 they take turns, with the same threads. A time is the median of the rounds, with their range.
+
+races.py has the work and its sizes. Peers come from PyPI and run as they ship, which for diffwave
+is fp32. Our training steps include loading and averaging, while diffwave's batch is in memory.
+
+plain  Our code in eager fp32, without WaveNet's faster layers or the allocator setting.
+ratio  The other side's time over ours. `CXX=false` gives WaveNet's without its fused layer.
+share  The plain step's matrix products, Muon's included, done in our time, against the rate of
+       large products in the fastest of the same rounds. On a shared machine that rate swings.
 """
 
 import argparse

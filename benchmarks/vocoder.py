@@ -1,6 +1,15 @@
 """Score a vocoder's copy synthesis beside Griffin-Lim. Needs the `speech` extra.
 
 python benchmarks/vocoder.py RUN --clips LJ050-*.wav --other-speaker *_jackson_0.wav
+
+PESQ is wide-band. Griffin-Lim is torchaudio's, with 32 iterations. It and our phase retrieval
+alone start from the mel's pseudo-inverse. Mels are blurred over five frames.
+
+The runs of docs/results.md had 105 clips of LJ Speech (11.7 minutes), of which the 11 of LJ050
+were held out. Settings were tuned on others. The 45-minute runs resume the 10-minute ones, on one
+thread beside other work. The other speakers are FSDD's six, at 8 kHz: `FSDD/*_0.wav`.
+
+python train.py experiment=vocoder dataset.data_path=LJ 'dataset.holdout=[LJ050*]'
 """
 
 import argparse

@@ -8,13 +8,13 @@ from unhiss.configs.compose import GROUPS, group_options
 from unhiss.configs.schema import KEYS, Config
 
 _INTRODUCTION = """\
-# Config reference
+# Keys
 
-<!-- Written from configs/schema.py by `make docs`. A test fails when the two differ. -->
+<!-- Written by `make docs`. -->
 
-Set any key as `key=value` after `train.py`, `generate.py` or `evaluate.py`. The defaults below come
-first, then the groups, then the experiment, then the command line. The files of the groups are in
-[`configs/`](../configs); [Training](training.md) shows how to add your own.
+Pass `key=value` to any command. Defaults are shown, and [experiments](../configs/experiment)
+change some. `--help` adds the groups, and each number's range. A key that cannot apply gets a
+warning or an error.\
 """
 
 
@@ -22,30 +22,26 @@ def help_text() -> str:
     lines = ["groups:", *(f"  {name}={'|'.join(group_options(name))}" for name in GROUPS)]
     lines += ["", "keys:", f"  {'plugins':<30} A Python file that adds parts, or a list of them."]
     for name, declared in KEYS.items():
-        lines += textwrap.wrap(
-            f"{name:<30} {declared.rule.doc}", 100, initial_indent="  ", subsequent_indent=" " * 33
-        )
+        allowed = f" [{declared.rule.allowed()}]" if declared.rule.allowed() else ""
+        text = f"{name:<30} {declared.rule.doc}{allowed}"
+        lines += textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent=" " * 33)
     return "\n".join(lines).replace("%", "%%")
 
 
 def markdown() -> str:
-    lines = [_INTRODUCTION, "| Group | Options |", "|---|---|"]
-    for group in GROUPS:
-        lines.append(f"| `{group}=` | {', '.join(f'`{name}`' for name in group_options(group))} |")
-    defaults = Config()
+    lines, defaults = [_INTRODUCTION], Config()
     for section, names in groupby(KEYS, lambda name: name.split(".")[0]):
-        lines += [
-            "",
-            f"## {section}",
-            "",
-            "| Key | Default | Allowed | Meaning |",
-            "|---|---|---|---|",
-        ]
-        for name in names:
-            rule, default = KEYS[name].rule, defaults.get(name)
-            shown = default if isinstance(default, str) else json.dumps(default)
-            scope = f" For {', '.join(rule.only)}." if rule.only else ""
-            lines.append(f"| `{name}` | `{shown}` | {rule.allowed()} | {rule.doc}{scope} |")
+        lines += ["", f"## {section}"]
+        for only, group in groupby(names, lambda name: KEYS[name].rule.only):
+            title = f"For {', '.join(only)}" if only else "Key"
+            lines += ["", f"|{title}| Meaning|", "|---|---|"]
+            for name in group:
+                rule, default = KEYS[name].rule, defaults.get(name)
+                shown = default if isinstance(default, str) else json.dumps(default)
+                others = ", ".join(f"`{x}`" for x in rule.choices if x != default)
+                is_said = all(f"`{x}`" in rule.doc for x in rule.choices if x != default)
+                meaning = rule.doc if is_said else f"{rule.doc} Also {others}."
+                lines.append(f"|`{name}={shown.replace(', ', ',')}`| {meaning}|")
     return "\n".join(lines)
 
 

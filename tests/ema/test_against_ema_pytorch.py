@@ -1,4 +1,4 @@
-"""We agree with ema-pytorch 0.8.3, apart from the differences that docs/averages.md lists."""
+"""We agree with ema-pytorch 0.8.3, apart from the differences that docs/migrating.md lists."""
 
 import pytest
 import torch

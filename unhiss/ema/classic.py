@@ -11,7 +11,8 @@ class EMA(RunningAverage):
 
     It copies `model` through the first `update_after_step` steps. At n steps past them, the decay
     of an update is `1 - (1 + n / inv_gamma)^-power`, held between `min_value` and `beta`.
-    `beta=1` freezes it. docs/averages.md lists the `options`.
+    It applies once an update, so the average spans about `update_every / (1 - beta)` steps.
+    `beta=1` freezes it. `running.Options` lists the `options`.
     """
 
     def __init__(

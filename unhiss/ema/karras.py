@@ -10,7 +10,7 @@ class KarrasEMA(RunningAverage):
     """An average of `model` that weighs step t by t^gamma, so it lengthens as the run does.
 
     Give `sigma_rel`, its width as a share of the run, or `gamma`. Call `update()` after each
-    optimiser step, and read `ema_model`. docs/averages.md lists the `options`.
+    optimiser step, and read `ema_model`. `running.Options` lists the `options`.
     """
 
     def __init__(

@@ -35,7 +35,12 @@ class PostHocEMA(HostState):
     """Two or more KarrasEMAs, with snapshots from which any width can be synthesised.
 
     A snapshot is taken every `snapshot_every` steps (never, if None) and on `snapshot()`. Beyond
-    `max_bytes` they are thinned. `update_every` and `options` go to each KarrasEMA.
+    `max_bytes` they are thinned. `update_every` and `options` go to each KarrasEMA in
+    `ema_models`, so the option `ema_model` must be a function. With several processes, set
+    `snapshot_every=None` and call `snapshot()` in one.
+
+    A snapshot takes 2 bytes a weight for each profile, and any can be deleted. Those of a history
+    that this run does not continue move to `superseded/`, outside the budget, until it is resumed.
     """
 
     def __init__(

@@ -23,19 +23,28 @@ from unhiss.errors import InputError, suggest
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments that all running averages share."""
+    """The keyword arguments that all running averages share.
 
-    ema_model: Any
-    frozen: bool
-    param_or_buffer_names_no_ema: Iterable[str]
-    ignore_names: Iterable[str]
+    A rule for one name of a tied weight holds for all. A pytree's names are its dotted paths.
+    """
+
+    ema_model: Any  # An average to use in place of a copy of `model`, or a function to build one.
+    frozen: bool  # Count steps, but leave the average as it is.
+    param_or_buffer_names_no_ema: Iterable[str]  # Copied instead of averaged.
+    ignore_names: Iterable[str]  # Left alone.
     ignore_startswith_names: Iterable[str]
-    device: torch.device | str | None
-    move_ema_to_online_device: bool
+    device: torch.device | str | None  # Where to keep the average, such as "cpu".
+    move_ema_to_online_device: bool  # Follow the model when it changes device.
 
 
 class RunningAverage(HostState):
-    """Keeps `ema_model` an average of `model` over the calls to `update`."""
+    """Keeps `ema_model` an average of `model` over the calls to `update`, which `step` counts.
+
+    Give it the bare model, not a DDP or compiled wrapper. The average stays in eval mode, and in
+    fp32 or fp64, to which half-precision inputs are converted. Integer buffers and tensors that
+    start with infinities are copied, and non-persistent buffers left alone. `state_dict` has the
+    counters and `ema_model.`, but not `model`. On one device, `update` never waits for the GPU.
+    """
 
     def __init__(
         self,

@@ -26,6 +26,8 @@ def synthesize_state_dict(
     """The weights that a KarrasEMA of this `sigma_rel` or `gamma` would have had at `step`.
 
     `step` defaults to the newest snapshot's. The result is on the CPU, and loads into the model.
+    What is not averaged comes from the first snapshot at or after `step`. Few snapshots, or a step
+    between two, cost accuracy: it warns if the profile is over 10% from the one asked for.
     """
     folder, gamma = Path(snapshot_folder), choose_gamma(sigma_rel, gamma)
     for _ in range(_ATTEMPTS):
