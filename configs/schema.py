@@ -146,7 +146,7 @@ class ModelConfig:
         choices=("paper", "lmnt"),
         only=_WAVENET,
     )
-    d_model: int = key(128, "Channels at the full rate.", 1, 8192, only=_SASHIMI)
+    d_model: int = key(128, "Channels at the full rate.", 2, 8192, only=_SASHIMI)
     n_layers: int = key(6, "Blocks in each tier.", 1, 256, only=_SASHIMI)
     pool: list[int] = key([4, 4], "Each stage's pooling factor.", 1, 1024, only=_SASHIMI)
     expand: int = key(2, "How much each stage widens the channels.", 1, 16, only=_SASHIMI)

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from unhiss.condition import Condition
 from unhiss.models.context import CONTEXT_WIDTH, Context
 from unhiss.models.s4d import S4D
-from unhiss.models.sizes import check_factors, check_sizes
 from unhiss.models.upsampler import MelUpsampler, upsample_mel
 
 
@@ -120,18 +119,6 @@ class SaShiMi(nn.Module):
         segment_length: int | None = None,
     ) -> None:
         super().__init__()
-        check_sizes({"vector_width": vector_width, "dataset.n_mels": sequence_width}, least=0)
-        check_sizes({"model.d_model": d_model}, least=2)  # Normalising one channel erases it.
-        check_sizes(
-            {
-                "dataset.channels": features,
-                "model.n_layers": n_layers,
-                "model.expand": expand,
-                "model.ff": ff,
-                "dataset.segment_length": 1 if segment_length is None else segment_length,
-            }
-        )
-        check_factors("model.pool", pool, "[4,4]")
         self.stride = math.prod(pool)
 
         def blocks(depth: int, count: int) -> nn.ModuleList:

@@ -9,7 +9,6 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from unhiss.errors import InputError
-from unhiss.models.sizes import check_factors
 from unhiss.runtime.sampling_cache import cached
 
 
@@ -48,7 +47,6 @@ class MelUpsampler(nn.Module):
 
     def __init__(self, n_mels: int, strides: Sequence[int], centred: bool = True) -> None:
         super().__init__()
-        check_factors("model.mel_upsample", strides, "[16,16]")
         self.n_mels, self.hop = n_mels, math.prod(strides)
         self.stages = nn.Sequential(*(_Stage(stride, centred) for stride in strides))
 

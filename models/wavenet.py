@@ -12,15 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
-from unhiss.errors import InputError, suggest, warn_of_this_machine
+from unhiss.errors import warn_of_this_machine
 from unhiss.models.context import CONTEXT_WIDTH, Context
-from unhiss.models.sizes import check_sizes
 from unhiss.models.upsampler import MelUpsampler, upsample_mel
 from unhiss.models.wavenet_fused import FusedLayer, can_fuse
 from unhiss.models.wavenet_tiles import TiledLayer, doubled_signal
 from unhiss.runtime.sampling_cache import cached_if_room
-
-VARIANTS = ("paper", "lmnt")
 
 
 def _kaiming(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
@@ -158,18 +155,6 @@ class WaveNet(nn.Module):
         variant: str = "paper",
     ) -> None:
         super().__init__()
-        check_sizes({"vector_width": vector_width, "dataset.n_mels": sequence_width}, least=0)
-        check_sizes(
-            {
-                "dataset.channels": features,
-                "model.res_channels": res_channels,
-                "model.skip_channels": skip_channels,
-                "model.num_res_layers": num_res_layers,
-                "model.dilation_cycle": dilation_cycle,
-            }
-        )
-        if variant not in VARIANTS:
-            raise InputError(f"model.variant={variant} is unknown. {suggest(variant, VARIANTS)}")
         lmnt = variant == "lmnt"
         self.context = Context(vector_width, whole_steps=lmnt)
         self.upsampler = (

@@ -40,8 +40,18 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("NETRC", str(home / "netrc"))
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("OMP_NUM_THREADS", "1")
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Each command would compile anew.
         patch.setenv("NUMBA_DISABLE_JIT", "1")  # librosa would compile for half a minute.
         torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_curves_unless_pages_are_tested(request):
+    """Drawing them takes longer than most of these tiny runs do."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "evaluation":
+            patch.setattr("unhiss.reporting.page._curves", lambda history: "")
         yield
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
+from unhiss.configs.schema import Config
 from unhiss.errors import InputError
 from unhiss.models.sashimi import SaShiMi
 
@@ -93,8 +94,8 @@ def test_hidden_matrices_are_those_between_hidden_layers() -> None:
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("pool", (4, 0)), ("pool", 4), ("d_model", 1), ("n_layers", 0), ("expand", 1.5), ("ff", 0)],
+    [("pool", [4, 0]), ("pool", 4), ("d_model", 1), ("n_layers", 0), ("expand", 1.5), ("ff", 0)],
 )
 def test_bad_sizes_name_their_key(key: str, value: object) -> None:
     with pytest.raises(InputError, match=f"model.{key}"):
-        tiny(**{key: value})
+        Config().replace({f"model.{key}": value})

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from unhiss.condition import Condition
+from unhiss.configs.schema import Config
 from unhiss.errors import InputError
 from unhiss.models.upsampler import MelUpsampler
 from unhiss.models.wavenet import WaveNet, _Layer
@@ -172,11 +173,11 @@ def test_hidden_matrices_are_those_between_hidden_layers() -> None:
 
 
 @pytest.mark.parametrize(
-    ("key", "value"), [*((key, 0) for key in SIZES), ("mel_upsample", (16, 0)), ("variant", "lmt")]
+    ("key", "value"), [*((key, 0) for key in SIZES), ("mel_upsample", [16, 0]), ("variant", "lmt")]
 )
 def test_bad_settings_name_their_key(key: str, value: object) -> None:
     with pytest.raises(InputError, match=f"model.{key}"):
-        tiny(sequence_width=5, **{key: value})
+        Config().replace({f"model.{key}": value})
 
 
 @pytest.mark.parametrize(

@@ -24,13 +24,19 @@ def recipe(tmp_path, write_audio, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for word in "one", "two", "bed":
         for take in range(4):
-            write_audio(tmp_path / "data/sc09" / word / f"{take}_nohash_0.wav", rate=16_000)
+            write_audio(
+                tmp_path / "data/sc09" / word / f"{take}_nohash_0.wav",
+                rate=16_000,
+                hertz=sum(word.encode()) + 1000 * take,
+            )
     (tmp_path / "data/sc09/validation_list.txt").write_text(
         "one/0_nohash_0.wav\nbed/0_nohash_0.wav\n"
     )
     (tmp_path / "data/sc09/testing_list.txt").write_text("two/0_nohash_0.wav\ntwo/1_nohash_0.wav\n")
     for take in range(3):
-        write_audio(tmp_path / f"data/LJSpeech-1.1/wavs/LJ001-000{take}.wav", rate=22_050)
+        write_audio(
+            tmp_path / f"data/LJSpeech-1.1/wavs/LJ001-000{take}.wav", rate=22_050, hertz=440 + take
+        )
 
     def overrides(experiment, backbone):
         short = "dataset.segment_length=1100 train.validation_size=2 generate.n_samples=1"

@@ -145,7 +145,7 @@ def test_a_time_budget_anneals_stops_and_stays_spent(project, monkeypatch, capsy
 def test_the_chosen_format_survives_new_files(project, write_audio, capsys):
     project.train("train.n_iters=1")
     for take in range(20):
-        write_audio(project.data / "low" / f"new{take}.flac", rate=16_000, seconds=1)
+        write_audio(project.data / "low" / f"new{take}.flac", None, 16_000, 440 + take, seconds=1)
     project.train("train.n_iters=2")
     output = capsys.readouterr().out
     assert output.count("8000 Hz, mono, segments of 2048 samples") == 2 and "20 new" in output
@@ -157,8 +157,9 @@ def test_another_model_or_dataset_is_not_resumed(project, refusal, write_audio):
     assert "sampling_rate was 8000" in refusal(project.train, "dataset.sampling_rate=4000")
     assert "dataset.holdout was []" in refusal(project.train, "dataset.holdout=[1.wav]")
     assert "did not start from" in refusal(project.train, f"train.init_from={project.run()}")
+    buzz = np.resize([0.3, -0.3], 2000)
     for file in project.data.rglob("*.wav"):  # The same names and lengths, but other sounds.
-        write_audio(project.root / "other" / file.relative_to(project.root), np.full(2000, 0.3))
+        write_audio(project.root / "other" / file.relative_to(project.root), buzz)
     assert "0 of its 12 files" in refusal(
         project.train, f"dataset.data_path={project.root}/other/tones"
     )
@@ -221,7 +222,7 @@ def test_three_files_fill_a_batch_and_none_is_an_error(project, refusal, write_a
     project.data.mkdir()
     assert "no usable audio" in refusal(project.train)
     for name in "abc":
-        write_audio(project.data / f"{name}.wav")
+        write_audio(project.data / f"{name}.wav", hertz=400 + sum(name.encode()))
     project.train("train.n_iters=1", "train.batch_size_per_gpu=16")
     assert project.run().name.endswith("_uncond")
 

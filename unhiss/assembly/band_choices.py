@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from unhiss.audio.mono import mono
 from unhiss.audio.stft import Stft
 from unhiss.configs.schema import Config
 from unhiss.data.corpus import Corpus
@@ -57,6 +58,6 @@ def choose_for_bands(
 def _spread(excerpts: Segments, window: int) -> float:
     """How evenly a spectrogram's energy is spread. The window that suits a sound gathers it."""
     _, batch = excerpts[range(_EXCERPTS)]
-    audio = batch.samples[:, 0].float().mean(1)
+    audio = mono(batch.samples[:, 0].float())
     magnitudes = Stft(window, window // 4, window)(audio).abs().flatten(1) + 1e-9
     return float(torch.log(magnitudes.mean(1) / magnitudes.square().mean(1).sqrt()).mean())

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from unhiss.audio.mono import mono
 from unhiss.conditioning.base import Paired, first_batches
 from unhiss.conditioning.request import Request
 from unhiss.editing.tracks import Track
@@ -118,5 +119,5 @@ class Quality:
             track = Track(frames, clip.shape[1])
             request = dataclasses.replace(self._previews, track=track, n_samples=1)
             (output,) = trainer.pipeline.samples(request)
-            scores.append(stft_distance(clip.mean(0), output.audio.mean(0), self.reference.rate))
+            scores.append(stft_distance(mono(clip), mono(output.audio), self.reference.rate))
         return statistics.fmean(scores)
