@@ -33,7 +33,9 @@ class Context(nn.Module):
     def forward(self, time: Tensor, vector: Tensor | None) -> Tensor:
         """`time` [B] and `vector` [B, vector_width] -> [B, CONTEXT_WIDTH]."""
         width = 0 if self.labels is None else len(self.labels)
-        if vector is not None and vector.shape[1:] != (width,):
+        if vector is None:  # Zeros and not a skipped product, so that DDP sees every weight used.
+            vector = self.first.weight.new_zeros(len(time), width)
+        if vector.shape[1:] != (width,):
             raise InputError(
                 f"The condition's vector has shape {tuple(vector.shape)}, but this network takes "
                 f"[batch, {width}]. Check dataset.labels and model.conditioners."

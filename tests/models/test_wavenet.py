@@ -239,7 +239,7 @@ def test_a_file_saved_by_the_diffwave_learner_loads(
         residual_channels=6,
         residual_layers=5,
         dilation_cycle_length=3,
-        sequence_width=7,
+        n_mels=7,
         sample_rate=16000,
         noise_schedule=betas,
     )

@@ -196,7 +196,7 @@ def test_a_sampler_from_an_installed_package(trained, tmp_path, monkeypatch, for
         (HEIGHT.replace('"conditioner"', '"conditoner"'), "Did you mean conditioner?"),
         (HEIGHT.replace('"height"', '"label"'), "both register a conditioner called label"),
         (HEIGHT.replace('Option("generate.height', 'Option("generate.seed'), "generate.seed"),
-        (HEIGHT.replace("width = 2", "width = 3"), "gave shape [4, 2], where [4, 3]"),
+        (HEIGHT.replace("width = 2", "width = 3"), "gave shape [1, 2], where [1, 3]"),
         (HEIGHT.replace("self.table =", "self.state['a'] = {1}; self.table ="), "cannot be stored"),
     ],
     ids=lambda text: text[-20:],

@@ -93,7 +93,7 @@ def test_sashimis_kernels_are_built_once_in_a_sampling_call(recipe, tmp_path, mo
     held = model.generate(steps=3)
     layers = len(built)
     assert layers == len(set(built))
-    monkeypatch.setattr("unhiss.inference.pipeline.sampling_cache", contextlib.nullcontext)
+    monkeypatch.setattr("unhiss.inference.rendering.sampling_cache", contextlib.nullcontext)
     assert torch.equal(model.generate(steps=3), held) and len(built) == 4 * layers
 
 

@@ -130,3 +130,10 @@ def test_generating_after_training_ends_with_no_complaint(project, capsys, monke
     assert len(files) == 4 and all(abs(soundfile.read(file)[0]).max() <= 1 for file in files)
     project.generate("generate.n_samples=2", "generate.seed=1")
     assert "2 of 2 sounds were given higher numbers" in capsys.readouterr().out
+
+
+def test_a_folder_that_is_all_held_out_is_refused(project, write_audio, refusal):
+    write_audio(project.root / "digits" / "one" / "a.wav")
+    (project.root / "digits" / "validation_list.txt").write_text("one/a.wav\n")
+    keys = f"dataset.data_path={project.root}/digits", "dataset.source=speech_commands"
+    assert "none is left to train on" in refusal(project.train, *keys, "train.n_iters=1")

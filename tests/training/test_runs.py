@@ -84,7 +84,7 @@ def test_two_processes_equal_one_and_resume_in_one(project):
 def test_losses_by_noise_level_are_those_of_each_quarter(project, monkeypatch):
     forward = Diffusion.forward
 
-    def quantile_as_loss(self, audio, condition, quantile, noise):
+    def quantile_as_loss(self, audio, condition, quantile, noise, *weighting):
         return 0 * forward(self, audio, condition, quantile, noise) + quantile
 
     monkeypatch.setattr(Diffusion, "forward", quantile_as_loss)
@@ -126,8 +126,9 @@ def test_labels_are_hidden_as_often_as_asked(project, monkeypatch):
 
     monkeypatch.setattr(Diffusion, "forward", spy)
     project.train("train.n_iters=4", "train.batch_size_per_gpu=100", "train.label_dropout=0.3")
-    assert torch.cat(seen[:4]).mean() == pytest.approx(0.7, abs=0.07)
-    assert seen[4].all()  # Validation keeps them.
+    *_, a, b, c, d, validation = seen
+    assert torch.cat([a, b, c, d]).mean() == pytest.approx(0.7, abs=0.07)
+    assert validation.all()  # Validation keeps them.
 
 
 def test_a_time_budget_anneals_stops_and_stays_spent(project, monkeypatch, capsys):

@@ -150,6 +150,12 @@ class Recordings:
                 length,
             )
 
+        if not len(trained):
+            raise InputError(
+                f"All of the distinct audio in {self.root} is held out, and none is left to train "
+                "on. Add other files, or list fewer for validation."
+            )
+
         def segments(ranges: np.ndarray, **randomness: Any) -> Segments:
             return Segments(
                 corpus, ranges, labels, length, dataset.normalize, mels=mels, **randomness

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from unhiss.archive import DamagedArchive, PickledObjects, load_archive, save_archive
 from unhiss.errors import InputError
+from unhiss.runtime.archive import DamagedArchive, PickledObjects, load_archive, save_archive
 from unhiss.versions import check_version
 
 FORMAT = "unhiss-ema-snapshot"

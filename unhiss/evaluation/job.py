@@ -40,7 +40,8 @@ def run_job(job: Job) -> float | None:
     asked = job.config.evaluate
     if asked.task == "compare" or "evaluate.runs" in job.overrides:
         compare_runs(job)
-    elif asked.task == "dashboard":
+        return None
+    if asked.task == "dashboard":
         _build_dashboard(job)
         return None
     if asked.task == "sweep":

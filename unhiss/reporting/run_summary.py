@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
-from unhiss.archive import DamagedArchive, PickledObjects, load_archive
 from unhiss.configs.schema import Config, dotted
 from unhiss.errors import InputError
 from unhiss.reporting.gallery import Card, Gallery
 from unhiss.reporting.page import newest_result
+from unhiss.runtime.archive import DamagedArchive, PickledObjects, load_archive
 from unhiss.storage.history import History
 from unhiss.storage.migrations import Settings, migrate
 from unhiss.storage.run_folder import RunFolder

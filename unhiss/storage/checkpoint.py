@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from unhiss.archive import DamagedArchive, PickledObjects, load_archive, save_archive
 from unhiss.configs.schema import Config, dotted
 from unhiss.errors import InputError
 from unhiss.registry import PARTS, find_part
+from unhiss.runtime.archive import DamagedArchive, PickledObjects, load_archive, save_archive
 from unhiss.storage.diffwave import convert_diffwave, is_diffwave
 from unhiss.storage.migrations import FORMAT_VERSION, conditioners_of_version_1, migrate
 from unhiss.versions import check_version
