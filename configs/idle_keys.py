@@ -14,13 +14,18 @@ _MEL_KEYS = (
 def warn_of_idle_keys(
     config: Config, typed: Collection[str], has_labels: bool, is_training: bool
 ) -> None:
-    said: set[str] = set()
+    left = list(typed)
     for starts, is_idle, reason in _rules(config, has_labels, is_training, typed):
-        names = [x for x in typed if is_idle and x.startswith(tuple(starts.split()))]
-        if names := [name for name in names if name not in said]:
-            said.update(names)
-            verb = "has" if len(names) == 1 else "have"
-            warn_of_this_machine(f"{', '.join(names)} {verb} no effect: {reason}.")
+        said = warn_of(left, starts, reason) if is_idle else []
+        left = [name for name in left if name not in said]
+
+
+def warn_of(typed: Collection[str], starts: str, reason: str) -> list[str]:
+    """Name those of `typed` that begin with one of the words in `starts`, and return them."""
+    if names := [name for name in typed if name.startswith(tuple(starts.split()))]:
+        verb = "has" if len(names) == 1 else "have"
+        warn_of_this_machine(f"{', '.join(names)} {verb} no effect: {reason}.")
+    return names
 
 
 def _rules(
@@ -45,9 +50,15 @@ def _rules(
         "this model has no labels to guide towards",
     )
     yield "generate.guidance_max_sigma", generate.guidance == 1, "generate.guidance is 1"
+    yield (
+        "generate.guidance",
+        generate.input is not None and generate.label is None and not model.conditioners,
+        "an input has no label unless generate.label gives it one",
+    )
     if not is_training:
         return
     schedule, space = config.diffusion.schedule, model.representation
+    yield "generate.ckpt_smooth_alpha", True, "it is for generate.py"
     yield "train.ema_beta", train.ema != "classic", "it needs train.ema=classic"
     yield "train.sigma_rels", train.ema == "classic", "train.ema=classic goes by train.ema_beta"
     yield "train.snapshot_gb", train.ema != "posthoc", "only train.ema=posthoc keeps snapshots"

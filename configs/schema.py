@@ -616,4 +616,4 @@ def dotted(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
 
 _SECTIONS = {x.name: x.type for x in dataclasses.fields(Config) if x.name != "added"}
 BUILT_IN_KEYS = {x.name: x for section in _SECTIONS.items() for x in keys_of(*section)}
-KEYS: Mapping[str, Key] = ChainMap(OPTIONS, BUILT_IN_KEYS)
+KEYS: Mapping[str, Key] = ChainMap(BUILT_IN_KEYS, OPTIONS)

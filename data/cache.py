@@ -53,7 +53,7 @@ def read_index(path: Path) -> Any:
         checksum, _, text = path.read_bytes().partition(b"\n")
     except OSError:
         return None
-    if checksum == b"%08x" % zlib.crc32(text):
+    if text and checksum == b"%08x" % zlib.crc32(text):
         return json.loads(text)
     warn_of_damage(path)
     return None

@@ -12,7 +12,8 @@ from unhiss.paths import user_path
 
 _SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
 _MODES = ("auto", "none", "folder", "prefix")
-_CASE_COUNTS = re.compile(r"\w|[A-Ga-g][#b♯♭]?[Mm]?\d*")  # Phonemes, keys and chords: CM7, Cm7.
+# Phonemes, keys, chords and degrees: CM7b5 and Cm7b5, IV and iv.
+_CASE_COUNTS = re.compile(r"\w|([A-Ga-g][#b♯♭]?[Mm]?|[#b♯♭]?[IViv]+)([\d(/°+].*|sus.*|add.*)?")
 
 
 def assign_labels(
@@ -63,14 +64,14 @@ def assign_labels(
 def _merge_spellings(labels: list[str | None], report: Callable[[str], None]) -> list[str | None]:
     """Give each label its commonest spelling, or else its plainest."""
     counts, groups = Counter(filter(None, labels)), defaultdict(list)
-    for label in sorted(counts, key=lambda x: (-counts[x], x != _plain(x), len(x), x)):
-        groups[_plain(label)].append(label)
+    for label in sorted(counts, key=lambda x: (-counts[x], x != plain_spelling(x), len(x), x)):
+        groups[plain_spelling(label)].append(label)
     if merged := [f"{' and '.join(rest)} as {first}" for first, *rest in groups.values() if rest]:
         report(f"Reading the labels {abridge(merged)}")
-    return [label and groups[_plain(label)][0] for label in labels]
+    return [label and groups[plain_spelling(label)][0] for label in labels]
 
 
-def _plain(label: str) -> str:
+def plain_spelling(label: str) -> str:
     """What is left without width, case, invisible marks, a full stop and the joints of words."""
     text = unicodedata.normalize("NFKC", label)
     text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")

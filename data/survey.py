@@ -23,6 +23,7 @@ from unhiss.data.levels import Levels
 
 SEGMENT_SECONDS = (0.25, 3.0)
 HIGHEST_RATE = 48_000
+_LOSSY = ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac"
 SECONDS_WORTH_SAVING = 30  # A truncated file this long is a recording, and not a broken sound.
 
 
@@ -99,7 +100,8 @@ def _measure(root: Path, clip: Clip) -> tuple[Clip, Repair]:
         if len(audio) == 2:  # One channel may be the other, or its inverse.
             apart = np.maximum(apart, [np.abs(audio[0] - x).max() for x in (audio[1], -audio[1])])
     assert levels and diagnosis
-    if (levels.peak if clip.is_raw else diagnosis.swing) < SILENT_PEAK:
+    is_lossy = clip.path.lower().endswith(_LOSSY)
+    if levels.peak < SILENT_PEAK if clip.is_raw else diagnosis.is_blank(is_lossy):
         raise UnusableAudio("it is silent")
     # Lossy decoders differ by a few frames on how long a whole file is.
     is_cut = levels.length < block.promised - block.rate // 10 or is_cut_short(root / clip.path)

@@ -152,7 +152,9 @@ def _split(lines: list[str], separator: str, files: FileFinder | None) -> _Rows:
         if files:
             raise _LoneQuote
 
-    rows, number = [], 0
+    rows: _Rows = []
+    number = 0
+    opened: dict[int, int] = {}  # The column of each row's lone quote.
     while number < len(lines):
         reader = csv.reader(record(number), delimiter=separator, skipinitialspace=True)
         try:
@@ -161,8 +163,13 @@ def _split(lines: list[str], separator: str, files: FileFinder | None) -> _Rows:
             *row, rest = next(
                 csv.reader([lines[number]], delimiter=separator, skipinitialspace=True)
             )
+            opened[len(rows)] = len(row)
             row, number = [*row, *(cell.strip(' "') for cell in rest.split(separator))], number + 1
         rows.append([cell.strip().strip("\x1a") for cell in row])
+    usual = max((len(row) for place, row in enumerate(rows) if place not in opened), default=0)
+    for place, column in opened.items():  # The cells that are too many belong to the quoted one.
+        end = column + 1 + max(0, len(rows[place]) - usual) * (usual > 1)
+        rows[place][column:end] = [f"{separator} ".join(rows[place][column:end])]
     width = max(1, *map(len, rows))
     return [row + [""] * (width - len(row)) for row in rows]
 

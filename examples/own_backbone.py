@@ -21,8 +21,10 @@ class TinyConv(nn.Module):
     def __init__(self, sizes: unhiss.Sizes, settings: Mapping[str, Any]) -> None:
         super().__init__()
         width = settings["model.channels"]
-        self.read = nn.Conv1d(sizes.features + 1, width, 1)
-        self.context = nn.Sequential(nn.Linear(1 + sizes.vector_width, width), nn.SiLU())
+        self.read = nn.Conv1d(sizes.features + sizes.sequence_width + 1, width, 1)
+        self.time = nn.Sequential(nn.Linear(1, width), nn.SiLU())
+        rows = torch.randn(sizes.vector_width, width) / 2
+        self.labels = nn.Parameter(rows) if len(rows) else None  # Fine-tuning knows this name.
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.SiLU(), nn.Conv1d(width, width, 3, padding=2**k, dilation=2**k))
             for k in range(settings["model.depth"])
@@ -31,13 +33,14 @@ class TinyConv(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor, condition: unhiss.Condition) -> tuple[Tensor, ...]:
         """From noisy [B, features, frames] to each clean value's mean and log deviation."""
-        told = time[:, None] / 100
+        context = self.time(time[:, None] / 100)
         if condition.vector is not None:  # The labels, and whatever else the model is told.
-            told = torch.cat([told, condition.vector], dim=1)
+            context = context + condition.vector @ self.labels
         place = torch.linspace(0, 4, x.shape[-1], device=x.device).expand(len(x), 1, -1)
-        hidden = self.read(torch.cat([x, place], dim=1))
+        along = [] if condition.sequence is None else [condition.sequence]
+        hidden = self.read(torch.cat([x, place, *along], dim=1))
         for block in self.blocks:
-            hidden = hidden + block(hidden + self.context(told)[..., None])
+            hidden = hidden + block(hidden + context[..., None])
         return self.write(hidden).chunk(2, dim=1)
 
 

@@ -144,4 +144,6 @@ def find_key(name: str, keys: Mapping[str, Key]) -> Key:
     else:
         siblings = [known for known in keys if known.startswith(f"{section}.")]
         hint = suggest(name, siblings or keys, most=8)
-    raise InputError(f"There is no key {name}. {hint} --help lists every key.")
+    raise InputError(
+        f"There is no key {name}. {hint} --help lists every key, and plugins= adds more."
+    )

@@ -42,6 +42,7 @@ def _load_file(path: Path, edited_at: int) -> None:
     spec = importlib.util.spec_from_file_location(f"_unhiss_plugin_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path += {str(path.parent)} - {*sys.path}  # It may import the files beside it.
     try:
         spec.loader.exec_module(module)
     except Exception as error:

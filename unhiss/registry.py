@@ -14,7 +14,7 @@ _SECTIONS = {
     "backbone": ("model",),
     "weighting": (),
     "sampler": (),
-    "conditioner": ("dataset", "generate"),
+    "conditioner": ("model", "generate"),
 }
 
 
@@ -50,6 +50,9 @@ def register(kind: str, name: str, keys: Sequence[str | Option] = ()) -> Callabl
             owners = " and ".join(x.plugin or "Unhiss itself" for x in (other, part))
             raise InputError(f"{owners} both register a {kind} called {name}. Rename one.")
         PARTS[kind][name] = part
+        read = {key for parts in PARTS.values() for each in parts.values() for key in each.keys}
+        for dropped in OPTIONS.keys() - read:
+            del OPTIONS[dropped]
         OPTIONS.update({option.name: option for option in options})
         return build
 

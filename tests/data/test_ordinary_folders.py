@@ -10,7 +10,8 @@ import torch
 from unhiss.assembly.recordings import Recordings
 from unhiss.configs.schema import Config
 from unhiss.data.cache import digest
-from unhiss.evaluation.real_audio import run_audio
+from unhiss.data.labels import assign_labels
+from unhiss.evaluation.real_audio import folder_audio, run_audio
 from unhiss.storage.checkpoint import read_checkpoint
 
 CONTAINERS = [("wav", "FLOAT"), ("WAV", "PCM_24"), ("flac", "PCM_24"), ("aiff", "PCM_32")]
@@ -109,3 +110,19 @@ def test_a_run_of_the_first_release_keeps_its_files_labels_and_split(project, wr
     training, held_out = run_audio(checkpoint)
     assert training.labels == labels
     assert len(training.segments.ranges) + len(held_out.segments.ranges) == len(fingerprints)
+
+
+def test_a_label_that_only_copies_had_is_named_and_samples_keep_their_copies(tmp_path, make_tones):
+    shutil.copytree(make_tones(tmp_path) / "low", tmp_path / "lower")
+    read(tmp_path, (said := []).append)
+    assert "only copies, and so give no label: low" in said[1]
+    config = Config.from_dict({"evaluate": {"samples": str(tmp_path)}})
+    assert folder_audio("evaluate.samples", config)[0].segments.epoch_size == 18
+
+
+def test_chords_and_degrees_keep_their_case_and_a_lone_quote_its_commas(tmp_path):
+    labels = "Cm7b5 CM7b5 Cm7/G CM7/G Cm(add9) CM(add9) IV iv Csus4".split()
+    rows = [f"{number}.wav,,{label}" for number, label in enumerate(labels)]
+    (tmp_path / "t.csv").write_text("\n".join(["file,note,label", *rows, '9.wav,"big, loud,kick']))
+    paths = [f"{number}.wav" for number in range(10)]
+    assert assign_labels(tmp_path, paths, "t.csv", print) == [*labels, "kick"]

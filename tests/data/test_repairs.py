@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 
 from unhiss.audio.mel import LogMel
@@ -78,3 +79,42 @@ def test_only_the_sounds_of_a_batch_that_cancel_are_turned(melody):
     assert torch.equal(mono(batch), expected)
     log_mel = LogMel(Stft(256, 64, 256), 8000, 24, 0, 4000, "tacotron2")
     assert torch.equal(log_mel(batch), log_mel(expected[:, None]))
+
+
+@pytest.mark.parametrize(
+    "shape", [np.sin, lambda x: np.sign(np.sin(x)), lambda x: x / np.pi % 2 - 1]
+)
+def test_sustained_bass_is_no_offset(shape):
+    for hertz in 27.5 * 2 ** (np.arange(-5, 42) / 12):
+        for seconds in 1, 3:
+            note = 0.5 * shape(2 * np.pi * hertz * (np.arange(8000 * seconds) + 0.5) / 8000)
+            assert repair_for([note[None]], 8000) == Repair(), hertz
+
+
+def test_an_offset_that_an_editor_faded_or_padded_adds_no_length(tmp_path):
+    def seconds(audio):
+        soundfile.write(tmp_path / "a.wav", audio, 8000, "FLOAT")
+        (clip,) = survey(tmp_path, ["a.wav"])
+        return clip.seconds
+
+    hit = np.pad(0.5 * np.sin(TIME[:1600] * 2000) * np.exp(-30 * TIME[:1600]), (0, 8000))
+    dither = np.random.default_rng(0).integers(-1, 2, 8000) / 32768
+    fade = np.linspace(8, 0, len(hit)).clip(max=1)
+    for edited in (hit + 0.01) * fade, np.r_[dither, hit + 0.01], np.r_[hit - 0.01, dither]:
+        assert seconds(edited) == pytest.approx(seconds(hit), abs=0.005)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "mp3", "ogg"])
+@pytest.mark.parametrize("rate", [8000, 44_100])
+def test_a_blank_take_with_an_offset_is_silent_after_fades_or_a_codec(tmp_path, suffix, rate):
+    fades = np.minimum(np.arange(rate), np.arange(rate)[::-1]).clip(max=rate // 100) * 100 / rate
+    soundfile.write(tmp_path / f"a.{suffix}", 0.01 * fades ** (suffix == "wav"), rate)
+    assert survey(tmp_path, [f"a.{suffix}"])[0].problem == "it is silent"
+
+
+def test_inversion_is_found_in_any_channels_and_beside_other_sound():
+    centre, side = torch.randn(2, 8000, generator=torch.Generator().manual_seed(0))
+    zero, wide = torch.zeros(8000), [centre + side / 3, side / 3 - centre]
+    for channels in [zero, zero, centre, -centre], [centre, -centre, side / 2, side / 2], wide:
+        kept = mono(torch.stack(channels)) @ centre / (centre @ centre)
+        assert float(kept.abs()) == pytest.approx(2 / len(channels), abs=0.03)

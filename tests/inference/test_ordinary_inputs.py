@@ -67,3 +67,13 @@ def test_scores_hear_inverted_stereo(melody):
     left = torch.tensor(melody(0, 2)[:, 0], dtype=torch.float32)
     plain, inverted = (Traits.of(torch.stack([left, x])[None], 8000) for x in (left, -left))
     torch.testing.assert_close(inverted.peaks, plain.peaks)
+
+
+def test_a_label_may_be_spelled_as_training_would_have_merged_it(model):
+    assert torch.equal(model.generate(label="LOW."), model.generate(label="low"))
+
+
+def test_what_is_no_path_is_refused(model):
+    for call in unhiss.load, model.export:
+        with pytest.raises(unhiss.InputError, match="None is not a path"):
+            call(None)

@@ -121,8 +121,7 @@ def as_version_1(run):
         del config["model"]["auto"], config["augment"]["transpose"]
         del config["train"]["example_seconds"], config["train"]["weighting"]
         del config["model"]["conditioners"]
-    labels = checkpoint.pop("conditioners")["label"]["labels"]
-    checkpoint |= {"labels": labels, "mel_range": [], "example_mel": None}
+    del checkpoint["conditioners"], checkpoint["plugins"]
     torch.save(checkpoint | {"format_version": 1}, file)
     (run / "config.yaml").write_text(yaml.safe_dump(record | {"format_version": 1}))
 

@@ -196,8 +196,10 @@ def test_a_sampler_from_an_installed_package(trained, tmp_path, monkeypatch, for
         (HEIGHT.replace('"conditioner"', '"conditoner"'), "Did you mean conditioner?"),
         (HEIGHT.replace('"height"', '"label"'), "both register a conditioner called label"),
         (HEIGHT.replace('Option("generate.height', 'Option("generate.seed'), "generate.seed"),
-        (HEIGHT.replace("width = 2", "width = 3"), "gave shape [1, 2], where [1, 3]"),
+        (HEIGHT.replace("width = 2", "width = 3"), "gave shape [4, 2], where [4, 3]"),
         (HEIGHT.replace("self.table =", "self.state['a'] = {1}; self.table ="), "cannot be stored"),
+        (HEIGHT.replace("self.table =", "self.state['a'] = {60: 1}; self.table ="), "as keys"),
+        (HEIGHT.replace('Option("generate.', 'Option("dataset.'), "It may add model.NAME or"),
     ],
     ids=lambda text: text[-20:],
 )
@@ -219,3 +221,37 @@ def test_training_from_python_raises_can_be_silenced_and_runs_in_a_thread(projec
         logger.setLevel("INFO")
     assert capsys.readouterr() == ("", "")
     assert torch.equal(models[0].generate(), unhiss.load(project.run()).generate())
+
+
+def test_fine_tuning_adds_a_conditioner_with_its_options_and_keeps_labels_by_name(
+    project, repo, plugin, refusal, tmp_path
+):
+    (tmp_path / "beside.py").write_text("UNIT = 1.0")
+    text = HEIGHT.replace("[ASKED]", '[ASKED, unhiss.Option("model.unit", beside.UNIT)]')
+    plugin(f"import beside\n{text}")
+    project.overrides.remove("model.width=32")
+    project.overrides += [f"plugins=[{repo}/examples/own_backbone.py,{tmp_path}/mine.py]"]
+    project.train("model.backbone=tiny_conv", "model.channels=8", "train.n_iters=1", "train.name=a")
+    (project.data / "high").rename(project.data / "top")
+    more = "model.conditioners=[height]", "generate.height=1", "train.learning_rate=1e-12"
+    tuning = f"train.init_from={project.run('a')}", "train.name=b", "train.n_iters=1", *more
+    project.train(*tuning, "model.unit=0.5")
+    before, after = (unhiss.load(project.run(name)) for name in "ab")
+    rows = before._diffusion.backbone.labels, after._diffusion.backbone.labels
+    assert after.labels == ("low", "top") and len(rows[1]) == 4
+    torch.testing.assert_close(rows[1][0], rows[0][before.labels.index("low")])
+    assert torch.equal(after.generate(), after.generate(height=None))  # Not the previews' height.
+    after.export(tmp_path / "b.safetensors")
+    assert unhiss.load(tmp_path / "b.safetensors")._config.get("model.unit") == 0.5
+    assert "model.unit was 0.5" in refusal(project.train, *tuning, "model.unit=2")
+
+
+def test_a_corrected_cell_takes_back_its_faulty_option(trained):
+    def cell(key):
+        unhiss.register("conditioner", "mine", [unhiss.Option(key, 1.0)])(lambda *_: None)
+
+    cell("generate.seconds")
+    with pytest.raises(unhiss.InputError, match="Rename its Option"):
+        unhiss.load(trained.run())
+    cell("generate.duration")
+    assert unhiss.load(trained.run()).labels == ("high", "low")

@@ -21,6 +21,9 @@ from unhiss.storage import run_folder
     [
         ("model.width=8192 model.depth=256", "model.width=8192 model.depth=256"),
         ("train.batch_size_per_gpu=65536", "train.batch_size_per_gpu=65536"),
+        ("train.batch_size_per_gpu=9000 model.width=512", "train.batch_size_per_gpu=9000"),
+        ("dataset.segment_length=16000000", "dataset.segment_length=16000000"),
+        ("dataset.filter_length=65536 dataset.hop_length=1", "dataset.hop_length=1"),
     ],
 )
 def test_sizes_that_cannot_fit_are_refused(project, refusal, monkeypatch, keys, named):
@@ -97,10 +100,12 @@ def test_a_typed_key_is_warned_of_only_where_it_is_idle(key, value, with_effect,
 
 def test_commands_warn_of_idle_keys_and_go_on(project, capsys):
     project.train("train.n_iters=1", "train.ema_beta=0.5")
-    keys = "generate.mel_style=hifigan", "train.seed=3", "generate.n_samples=1", "generate.steps=1"
+    keys = "generate.mel_style=hifigan", "train.seed=3", "wandb.project=a", "generate.steps=1"
     generate([f"generate.checkpoint={project.run()}", *keys])
     said = capsys.readouterr().err
-    assert all(f"{x} has no effect" in said for x in ("ema_beta", "mel_style", "train.seed"))
+    assert all(f"{x} has no effect" in said for x in ("ema_beta", "mel_style", "seed", "project"))
+    with pytest.warns(match="mel_style"):
+        unhiss.load(project.run()).generate(mel_style="hifigan")
 
 
 def test_the_callers_default_dtype_changes_nothing(trained):

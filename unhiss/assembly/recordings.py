@@ -83,10 +83,14 @@ class Recordings:
         if dataset.mel_path:
             self._mel_paths = pair_mels(self._mel_root, [clip.path for clip in self.clips], report)
             self.clips = [clip for clip in self.clips if clip.path in self._mel_paths]
-        if copies := {} if raw else find_copies(self.root, self.clips, known):
+        keeps_all = raw or self._key == "evaluate.samples"  # A model that repeats itself must show.
+        if copies := {} if keeps_all else find_copies(self.root, self.clips, known):
             pairs = (f"{copy} (= {original})" for copy, original in sorted(copies.items()))
             report(f"Leaving out {len(copies)} links or copies: {abridge(pairs)}")
             self.clips = [clip for clip in self.clips if clip.path not in copies]
+            left = {clip.path.rpartition("/")[0] for clip in self.clips}
+            if emptied := sorted({path.rpartition("/")[0] for path in copies} - left - {""}):
+                report(f"These folders hold only copies, and so give no label: {abridge(emptied)}")
         self.fingerprints = torch.tensor([clip.fingerprint for clip in self.clips])
         paths = [clip.path for clip in self.clips]
         source = "none" if self._config.is_paired and dataset.labels == "auto" else dataset.labels

@@ -12,7 +12,7 @@ SILENT_PEAK = 1e-4  # -80 dB. Dither alone stays below it, and would be scaled u
 LOUDEST = 2.0**33
 RESCALED = "holds floats on the scale of {}-bit integers, and is scaled down to match."
 _FRAME_SECONDS = 0.02
-_FEWEST_FRAMES, _QUIET_FRAMES = 5, 8
+_FEWEST_FRAMES, _QUIET_FRAMES, _EDGE_FRAMES = 5, 8, 4
 _SHORTEST_MUTE = 32  # Samples of exact zeros, which an editor put there, without the offset.
 
 
@@ -24,11 +24,14 @@ class Repair(NamedTuple):
     def apply(self, block: np.ndarray) -> np.ndarray:
         """[channels, samples] about zero, with full scale at 1."""
         if self.offsets:
-            is_zero = ~block.any(axis=0)
+            least = SILENT_PEAK * 2 ** max(0, self.bits - 1)
+            is_zero, edited = np.count_nonzero(block, axis=0) == 0, block
             block = block - np.array(self.offsets, np.float32)[:, None]
-            runs = np.flatnonzero(np.diff(is_zero, prepend=False, append=False)).reshape(-1, 2)
-            for start, end in runs[runs[:, 1] - runs[:, 0] >= _SHORTEST_MUTE]:
+            for start, end in _runs(is_zero, _SHORTEST_MUTE):
                 block[:, start:end] = 0
+            for channel in np.flatnonzero(self.offsets).tolist():
+                for start, end in _fades(edited[channel], self.offsets[channel], least):
+                    block[channel, start:end] = 0
         return block / np.float32(2 ** (self.bits - 1)) if self.bits else block
 
     def mix(self, block: np.ndarray) -> np.ndarray:
@@ -36,6 +39,22 @@ class Repair(NamedTuple):
         if self.signs:
             block = block * np.array(self.signs, np.float32)[:, None]
         return block.mean(axis=0, keepdims=True)
+
+
+def _runs(flags: np.ndarray, shortest: int) -> np.ndarray:
+    """Rows of (start, end)."""
+    runs = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+    return runs[runs[:, 1] - runs[:, 0] >= shortest]
+
+
+def _fades(samples: np.ndarray, offset: float, least: float) -> np.ndarray:
+    """Runs in which an editor took the offset down to zero: at an end, or into dithered silence."""
+    samples = samples * np.sign(offset)
+    runs = _runs((samples > -least) & (samples < abs(offset)), _SHORTEST_MUTE)
+    is_zero = np.abs(samples) < least
+    zeros = np.append(0, is_zero.cumsum())[runs]
+    is_end = (runs == [0, len(samples)]) & is_zero[[0, -1]]
+    return runs[is_end.any(axis=1) | (zeros[:, 1] - zeros[:, 0] >= 8 * _SHORTEST_MUTE)]
 
 
 def integer_bits(peak: float) -> int:
@@ -85,6 +104,16 @@ class Diagnosis:
         """The peak about the middle of its range, which no offset changes."""
         return float(np.ptp(self._extremes, axis=0).max() / 2)
 
+    def is_blank(self, is_lossy: bool) -> bool:
+        """Whether it is flat, but for fades of its offset at the ends, and a codec's ripple."""
+        means, variances = np.concatenate(self._frames, axis=2)[..., _EDGE_FRAMES:-_EDGE_FRAMES]
+        if self.swing < SILENT_PEAK or means.shape[1] < _FEWEST_FRAMES:
+            return self.swing < SILENT_PEAK
+        offset, ripple = np.abs(means).max(), max(np.sqrt(variances.max()), np.ptp(means, 1).max())
+        overshoot = np.abs(self._extremes).max() - offset
+        allowed = SILENT_PEAK + is_lossy * offset / 16
+        return bool(ripple < allowed and overshoot < 4 * allowed and self.swing < offset)
+
     def repair(self) -> Repair:
         bits, signs = integer_bits(np.abs(self._extremes).max()), []
         if self._products.ndim:
@@ -99,7 +128,7 @@ class Diagnosis:
         The plain mean would not do: a kick drum has one, and silence after it would gain it.
         """
         frames = np.concatenate(self._frames, axis=2)
-        frames = frames[..., frames.any(axis=(0, 1))]
+        frames = frames[..., (frames[0] ** 2 + frames[1] > least**2).any(axis=0)]  # Not mutes.
         if frames.shape[2] < _FEWEST_FRAMES:
             return []
         quietest = frames[1].sum(axis=0).argsort()[: max(_QUIET_FRAMES, frames.shape[2] // 4)]
@@ -108,4 +137,7 @@ class Diagnosis:
         scatter = np.median(np.abs(means - offsets[:, None]), axis=1)
         bounds = np.maximum(5 * scatter, 0.2 * np.sqrt(np.median(variances, axis=1)))
         offsets *= np.abs(offsets) > bounds.clip(min=max(least, 0.001 * self.swing))
+        # A bass note's quietest frames are its crests, but it stays at none of them.
+        is_near = np.abs(frames[0] - offsets[:, None]) < np.abs(offsets[:, None]) / 2
+        offsets *= [len(_runs(row, _FEWEST_FRAMES - 1)) > 0 for row in is_near]
         return ((offsets * 32768).round() / 32768 if self.is_16_bit else offsets).tolist()

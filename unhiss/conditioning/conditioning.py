@@ -47,14 +47,13 @@ class Conditioning:
     def read(self, files: Files) -> None:
         for name, part in self._all.items():
             part.read(files)
-            try:  # Hours of training should not end in a checkpoint that cannot be read.
-                plain = {key: x for key, x in part.state.items() if not isinstance(x, Tensor)}
-                part.state.update(json.loads(json.dumps(plain)))
-            except (TypeError, ValueError) as error:
+            plain = {key: x for key, x in part.state.items() if not isinstance(x, Tensor)}
+            # Hours of training should not end in a checkpoint or an export that differs.
+            if json.loads(json.dumps(plain, skipkeys=True, default=repr)) != plain:
                 raise InputError(
-                    f"The state of the conditioner {name} cannot be stored: {error}. Keep to "
-                    "tensors, and to numbers, text, and lists and dicts of those."
-                ) from None
+                    f"The state of the conditioner {name} cannot be stored. Keep to tensors, and "
+                    "to numbers, text, and lists and dicts of those, with text as keys."
+                )
 
     def states(self) -> States:
         return {name: part.state for name, part in self._all.items()}

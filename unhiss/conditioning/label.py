@@ -8,6 +8,7 @@ from torch import Tensor
 
 from unhiss.conditioning.base import Conditioner, Files
 from unhiss.conditioning.request import Place, Request
+from unhiss.data.labels import plain_spelling
 from unhiss.data.loader import Batch
 from unhiss.errors import InputError, suggest
 from unhiss.registry import register
@@ -61,6 +62,9 @@ class Label(Conditioner):
             return None
         if (label := unicodedata.normalize("NFC", request[key])) in self.names():
             return label
+        alike = [x for x in self.names() if plain_spelling(x) == plain_spelling(label)]
+        if len(alike) == 1:  # Training may have merged it with that one.
+            return alike[0]
         if not self.width:
             raise InputError(
                 f"This model was trained without labels, so drop generate.{key}={label}."

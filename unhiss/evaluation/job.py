@@ -7,6 +7,7 @@ from typing import Any
 
 from unhiss.atomic import check_writable, write_atomically
 from unhiss.configs.command_line import Job
+from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.schema import Config, WandbConfig
 from unhiss.errors import InputError, abridge
 from unhiss.evaluation.clips import Clips
@@ -33,6 +34,7 @@ from unhiss.storage.history import History
 from unhiss.storage.results import write_result
 
 _USUAL_SAMPLES, _USUAL_RECORDINGS = 200, 50
+_ABOUT_A_RUN = "train. augment. diffusion. wandb. model.width model.depth generate.ckpt_"
 
 
 def run_job(job: Job) -> float | None:
@@ -111,6 +113,7 @@ def _score_folder(job: Job, folder: str) -> Report:
         opened = open_job(job)
         config, (reference, training) = opened.config, _real_audio(opened)
     else:
+        warn_of(job.overrides, _ABOUT_A_RUN, "two folders are compared, with no model")
         labels = job.overrides.get("dataset.labels", "auto")
         reference, config = folder_audio("evaluate.reference", job.config, labels)
     embedding, most = _embedding(config), config.evaluate.max_clips

@@ -11,6 +11,7 @@ from unhiss.assembly.build import describe
 from unhiss.atomic import check_writable
 from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
+from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.precedence import is_sampling_key
 from unhiss.configs.schema import Config, GenerateConfig
 from unhiss.data.files import AUDIO_SUFFIXES, GENERATED_MARKER, find_files
@@ -35,6 +36,8 @@ def run_job(job: Job) -> None:
             "generate.input says what to render, and so do generate.mel_path and "
             "generate.mel_name. Drop one or the other."
         )
+    if asked.checkpoint is not None:
+        warn_of(job.overrides, "wandb.", "generating logs nothing to W&B")
     opened = open_job(job)
     step, config = opened.checkpoint.step, opened.config
     model, settings = opened.model()
@@ -55,8 +58,10 @@ def run_job(job: Job) -> None:
     log.info(f"Generating on {', '.join(map(str, devices))} with {settings}")
 
     labels = {pipeline.conditioning.label(request, x) for x in range(min(plan.count, 10_000))}
+    places = {path_part(label) for label in labels if label}
+    places = {path.rpartition("/")[0] for path in inputs.paths} if inputs else places
     usual = (opened.run or RunFolder(Path())).waveforms(step)
-    folder = _output_folder(job, config, usual, () if inputs else filter(None, labels))
+    folder = _output_folder(job, config, usual, places)
     if inputs:
         log.info(inputs.render(folder, step))
         return
@@ -83,7 +88,7 @@ def _series_folder(parent: Path, first: str | None, request: Request) -> Path:
     return next(x for end in endings if not (x := parent / f"{path_part(name)}{end}").exists())
 
 
-def _output_folder(job: Job, config: Config, usual: Path, labels: Iterable[str]) -> Path:
+def _output_folder(job: Job, config: Config, usual: Path, places: Iterable[str]) -> Path:
     """Create the folder. Each job of a sweep gets its own, and training will pass it by."""
     chosen = config.generate.output_dir
     folder = usual if chosen is None else user_path(chosen)
@@ -92,7 +97,7 @@ def _output_folder(job: Job, config: Config, usual: Path, labels: Iterable[str])
         folder /= path_part(swept_name(swept))
     read = filter(None, [config.dataset.data_path, config.generate.input])
     is_inside = any(user_path(path).resolve() in folder.resolve().parents for path in read)
-    for place in folder, *(folder / path_part(label) for label in labels):
+    for place in folder, *(folder / name for name in places):
         check_writable(place, "Set generate.output_dir to a folder that you may write in.")
     folder.mkdir(parents=True, exist_ok=True)
     if is_inside and not (folder / GENERATED_MARKER).exists():

@@ -12,6 +12,7 @@ from torch import Tensor
 from unhiss.assembly.build import build_diffusion
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
+from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.precedence import settle
 from unhiss.configs.schema import Config
 from unhiss.configs.spans import spell_spans
@@ -21,6 +22,7 @@ from unhiss.inference.pipeline import Pipeline
 from unhiss.inference.weights import choose_weights, sweep_choice
 from unhiss.paths import user_path
 from unhiss.plugins import load_plugins
+from unhiss.registry import OPTIONS
 from unhiss.runtime.devices import choose_device, prepare_process
 from unhiss.runtime.dtype import float32_by_default
 from unhiss.runtime.memory import check_memory
@@ -74,6 +76,7 @@ class Model:
         mel_axes: str = "auto",
         seed: int = 0,
         guidance: float | None = None,
+        guidance_max_sigma: float | None = None,
         autoguidance: float | None = None,
         sampler: str | None = None,
         steps: int | None = None,
@@ -104,6 +107,7 @@ class Model:
         }
         optional = {
             "guidance": guidance,
+            "guidance_max_sigma": guidance_max_sigma,
             "autoguidance": autoguidance,
             "sampler": sampler,
             "steps": steps,
@@ -116,9 +120,11 @@ class Model:
         typed = {f"generate.{name}": value for name, value in (given | conditions).items()}
         config = settle(self._config, typed)
         if not n_samples:
-            raise InputError("n_samples=0 asks for nothing. Ask for one or more.")
+            raise InputError(f"n_samples={n_samples} asks for nothing. Ask for one or more.")
         if input is None and input_rate is not None:
             raise InputError("input_rate is the rate of `input`. Pass that too, or drop it.")
+        if mel is None and (mel_style is not None or mel_axes != "auto"):
+            warn_of(["mel_style", "mel_axes"], "mel_", "no `mel` is given")
         request = self._request(config)
         tracks = [request.track]
         if mel is not None:
@@ -166,6 +172,8 @@ def load(
     Config().replace(typed)  # Refuses bad values before anything is read.
     checkpoint, _, run = open_checkpoint(user_path(path), ckpt_iter, "ckpt_iter")
     from_sweep = sweep_choice(run, checkpoint.step)[0] if run and use_sweep else {}
+    # What was asked of a plugin in training was about the previews too.
+    typed |= {x: OPTIONS[x].default for x in Request.of(checkpoint.config).added if x in OPTIONS}
     checkpoint.config = settle(checkpoint.config, typed, from_sweep=from_sweep)
     weights, _ = choose_weights(checkpoint, run, checkpoint.config.generate)
     return Model(checkpoint, weights, choose_device(device))

@@ -18,7 +18,7 @@ import soundfile
 import torch
 from torch import Tensor
 
-from unhiss.atomic import write_atomically
+from unhiss.atomic import naming, write_atomically
 from unhiss.audio.encoding import Encoding
 from unhiss.audio.spectrograms import spectrogram_sheet
 from unhiss.audio.stft import Stft
@@ -146,6 +146,7 @@ def write_audio(
     first = next(candidates)
     first.parent.mkdir(parents=True, exist_ok=True)
     with (
+        naming(first),
         SpooledTemporaryFile(_IN_MEMORY, dir=str(first.parent)) as raw,
         TemporaryFile(buffering=0, dir=first.parent) as encoded,
     ):

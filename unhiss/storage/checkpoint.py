@@ -65,6 +65,12 @@ def plugins_of(config: Config) -> dict[str, str]:
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     contents = vars(checkpoint) | {"config": checkpoint.config.to_dict()}
+    mel = checkpoint.conditioners.get("mel", {})  # Users' programs read these three by name.
+    contents |= {
+        "labels": checkpoint.labels,
+        "example_mel": mel.get("example"),
+        "mel_range": mel.get("range", []),
+    }
     save_archive(path, {"format": FORMAT, "format_version": FORMAT_VERSION, **contents})
 
 

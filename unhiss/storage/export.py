@@ -75,6 +75,7 @@ def _serialise(checkpoint: Checkpoint) -> bytes:
     header = {
         "format_version": FORMAT_VERSION,
         "step": checkpoint.step,
+        "labels": checkpoint.labels,  # For users' programs.
         "conditioners": states,
         "plugins": checkpoint.plugins | plugins_of(config),
         "config": settings,

@@ -30,7 +30,7 @@ def long_sounds_config(job: Job, model: str) -> Config:
     if not config.has_bands:
         raise InputError(f"model.representation={config.model.representation} is set.")
     if config.model.backbone != "frame":
-        raise InputError(f"model.backbone={config.model.backbone} is set.")
+        raise InputError(f"model.backbone={config.model.backbone} is set, and no model=.")
     if "model.tokens" in job.overrides:
         raise InputError("model.tokens is set, which bands do not take.")
     if config.diffusion.process == "ddpm":

@@ -25,19 +25,23 @@ def adopt_starting_point(job: Job) -> tuple[Job, Checkpoint | None]:
     if not path.exists() and config.train.ckpt_iter != -1:
         path = _run_begun_from(job) or path  # It has the same network, and will be resumed.
     source, path, _ = open_checkpoint(path, "max", "train.init_from")
-    check_used(source.config, list(job.overrides))
-    typed = [name for name in keys_named(job.overrides) if name in network_keys(source.config)]
+    network, said = source.config, job.overrides.keys() | job.from_files
     length = job.overrides.get("dataset.segment_length")
-    if length and not source.config.uses("model.tokens"):  # Only learnt positions are tied to it.
-        source.config = source.config.replace({"dataset.segment_length": length})
-    if changes := differences(source.config, config, typed):
+    if length and not network.uses("model.tokens"):  # Only learnt positions are tied to it.
+        network = network.replace({"dataset.segment_length": length})
+    if "model.conditioners" in said:  # New ones come with their own keys.
+        new = {*network_keys(config)} - {*network_keys(network)}
+        network = network.replace({x: config.get(x) for x in ("model.conditioners", *new)})
+    check_used(network, list(job.overrides))
+    typed = [name for name in keys_named(job.overrides) if name in network_keys(network)]
+    if changes := differences(network, config, typed):
         raise InputError(
             f"train.init_from={path} has other settings: {'; '.join(changes)}. Drop those keys."
         )
     if config.model.auto and source.config.has_bands:  # They bring their own way of sampling.
         sizes = map(job.with_model, LONG_SOUNDS_MODELS)
         config = min(sizes, key=lambda size: abs(size.model.width - source.config.model.width))
-    config = _with_network(config, source.config)
+    config = _with_network(config, network)
     config.check_together()
     return dataclasses.replace(job, config=config), source
 

@@ -13,6 +13,11 @@ def inherit_weights(network: nn.Module, conditioning: Conditioning, source: Chec
     their_rows = Conditioning(source.config, source.conditioners).vector_names()
     own, theirs = network.state_dict(), dict(source.averaged_weights())
     table = next((name for name in {*own, *theirs} if name.split(".")[-1] == "labels"), "")
+    if not table and rows != their_rows:
+        raise InputError(
+            "train.init_from has other labels or conditioners, and its backbone has no weight "
+            "called `labels` with a row for each. Keep them as they were, or train a new model."
+        )
     if (embeddings := theirs.pop(table, None)) is not None and table in own:
         for number, row in enumerate(rows):
             if row in their_rows:
@@ -26,8 +31,12 @@ def inherit_weights(network: nn.Module, conditioning: Conditioning, source: Chec
             "changed the network's code, use the version that trained it."
         )
     network.load_state_dict(own | theirs)
-    new = [str(row[1]) for row in rows if row not in their_rows]
-    gone = [str(row[1]) for row in their_rows if row not in rows]
+    new = [_named(*row) for row in rows if row not in their_rows]
+    gone = [_named(*row) for row in their_rows if row not in rows]
     what = f"the rows of `{table}` for {abridge(new, 50)}" if new else "none"
     dropped = f" Labels left behind: {abridge(gone, 50)}." if gone else ""
     return f"Starting from the weights of step {source.step}. New weights: {what}.{dropped}"
+
+
+def _named(conditioner: str, row: object) -> str:
+    return row if isinstance(row, str) else f"{conditioner}[{row}]"

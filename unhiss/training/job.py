@@ -11,7 +11,7 @@ import yaml
 
 from unhiss.assembly.build import build_diffusion, build_process, describe
 from unhiss.assembly.recordings import Recordings
-from unhiss.atomic import write_atomically
+from unhiss.atomic import check_writable, write_atomically
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
@@ -28,7 +28,7 @@ from unhiss.storage.run_folder import RunFolder
 from unhiss.storage.starting_point import adopt_starting_point
 from unhiss.training.denoising import Denoising
 from unhiss.training.distributed import World
-from unhiss.training.footprint import check_batch_fits, check_network_fits
+from unhiss.training.footprint import check_batch_fits, check_examples_fit, check_network_fits
 from unhiss.training.loop import Loop
 from unhiss.training.model_choice import choose_model
 from unhiss.training.resuming import check_new_run, checkpoint_to_resume, resumed_config
@@ -89,21 +89,22 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
         check_new_run(run, job, recordings, world.say)
     if world.is_writer:
         lock.enter_context(run.claim())
+        check_writable(run.path / "waveforms", "Previews go there, so allow that.")
     resumed, damaged = checkpoint_to_resume(run, config, recordings, world.say)
     for file in damaged if world.is_writer else ():
         world.say(f"{file} is damaged. Moved it to {run.set_aside_damaged(file)}")
     precision = _precision(config, resumed, world)
     data = recordings.open(resumed_config(config, resumed.config) if resumed else config)
-    config = data.config
+    check_examples_fit(config := data.config)
     conditioning = Conditioning(config, resumed.conditioners if resumed else {})
     conditioning.read(data)
     warn_of_idle_keys(config, job.overrides, bool(data.labels), is_training=True)
     check_network_fits(config, conditioning, world.device)
     torch.manual_seed(config.train.seed)
     diffusion = build_diffusion(config, conditioning).to(world.device)
+    check_batch_fits(config, diffusion, conditioning, precision)
     objective = Denoising(config, diffusion, conditioning)
     trainer = Trainer(objective, conditioning, data, run, world, precision)
-    check_batch_fits(trainer)
     if resumed:
         trainer.resume(resumed)
     else:

@@ -61,7 +61,7 @@ class Trainer:
         averaged = self.average.ema_model.eval()
         self.averaged = Diffusion(representation, averaged, self.diffusion.process)
         self._optimization = Optimization(objective, train, world.device, precision)
-        self.training, self._validation = example_sources(data, representation, world)
+        self._training, self._validation = example_sources(data, representation, world)
         self._unread: list[tuple[Tensor, float]] = []  # Each step's loss and norm, and its rate.
         self._shared: DistributedDataParallel | None = None
         self._graphs: tuple[CudaGraph, CudaGraph] | None = None  # The two halves of a step.
@@ -84,7 +84,7 @@ class Trainer:
             if source.statistics:
                 representation.load_state_dict(source.statistics)
         elif self.config.dataset.standardize:
-            batches = first_batches(self.training, _EXAMPLES_FOR_STATISTICS, self.world.device)
+            batches = first_batches(self._training, _EXAMPLES_FOR_STATISTICS, self.world.device)
             representation.fit((x.data, paired.of_batch(x) if paired else None) for x in batches)
 
     def resume(self, checkpoint: Checkpoint) -> None:
@@ -131,7 +131,7 @@ class Trainer:
         self._used_before = self.used
         workers = train.num_workers
         batches = load_batches(
-            self.training,
+            self._training,
             training_plan(self.examples, train.batch_size_per_gpu, world),
             world.device,
             (2 if world.device.type == "cuda" else 0) if workers is None else workers,
