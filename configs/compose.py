@@ -1,15 +1,9 @@
-"""Composing Hydra's groups and a user's overrides into a checked `Config`."""
+"""Hydra's groups, and typed keys that contradict what they chose."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from hydra.types import RunMode
-
-from unhiss.configs.files import PACKAGE, Loader, explained, own_hydra
-from unhiss.configs.overrides import line_for
+from unhiss.configs.files import PACKAGE
 from unhiss.configs.schema import KEYS, Config
-from unhiss.configs.values import to_config, using_hydra_of
 from unhiss.errors import InputError
 
 GROUPS = ("experiment", "dataset", "mel", "model", "diffusion")
@@ -17,15 +11,6 @@ GROUPS = ("experiment", "dataset", "mel", "model", "diffusion")
 
 def group_options(group: str) -> list[str]:
     return sorted(file.stem for file in (PACKAGE / group).glob("*.yaml"))
-
-
-def compose_config(overrides: Mapping[str, Any], config_dirs: Sequence[Path] = ()) -> Config:
-    """`overrides` maps group names to their options, and dotted keys to their values."""
-    lines = [line_for(name, value) for name, value in overrides.items()]
-    with own_hydra(), explained():
-        composed = Loader(config_dirs).load_configuration("config", lines, RunMode.RUN)
-        with using_hydra_of(composed):
-            return to_config(composed)
 
 
 def check_used(config: Config, names: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from unhiss.audio.stft import Stft
-from unhiss.configs.compose import compose_config
+from unhiss.configs.command_line import parse_jobs
 from unhiss.data.drums import drum_folder
 from unhiss.diffusion.phase import retrieve_phase
 from unhiss.evaluation.clips import Clips, halves
@@ -14,6 +14,10 @@ from unhiss.evaluation.distances import frechet_distance, median_bandwidth
 from unhiss.evaluation.embedding import LogMelStatistics
 from unhiss.evaluation.real_audio import folder_audio
 from unhiss.evaluation.scoring import kad, kad_by_label
+
+
+def compose_config(keys):
+    return parse_jobs("", [f"{name}={value}" for name, value in keys.items()])[0].config
 
 
 @pytest.fixture(params=["drums", "digits"])

@@ -6,12 +6,16 @@ from unhiss.assembly.build import build_diffusion
 from unhiss.assembly.recordings import Recordings
 from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.conditioning.conditioning import Conditioning
-from unhiss.configs.compose import compose_config
+from unhiss.configs.command_line import parse_jobs
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.editing.constraints import OUTLINE_SIGMA, Constraint
 from unhiss.models.embedding import rotary_turns, rotate
 from unhiss.training.distributed import World
 from unhiss.training.examples import example_sources
+
+
+def compose_config(keys):
+    return parse_jobs("", [f"{name}={value}" for name, value in keys.items()])[0].config
 
 
 def sources(folder, **settings):

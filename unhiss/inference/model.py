@@ -171,7 +171,9 @@ def load(
     typed |= {} if sigma_rel is None else {"generate.sigma_rel": sigma_rel}
     Config().replace(typed)  # Refuses bad values before anything is read.
     checkpoint, _, run = open_checkpoint(user_path(path), ckpt_iter, "ckpt_iter")
-    from_sweep = sweep_choice(run, checkpoint.step)[0] if run and use_sweep else {}
+    # A YAML that named an average in training does not choose the weights here.
+    from_sweep = dict.fromkeys(["generate.sigma_rel", "generate.ckpt_smooth_alpha"])
+    from_sweep |= sweep_choice(run, checkpoint.step)[0] if run and use_sweep else {}
     # What was asked of a plugin in training was about the previews too.
     typed |= {x: OPTIONS[x].default for x in Request.of(checkpoint.config).added if x in OPTIONS}
     checkpoint.config = settle(checkpoint.config, typed, from_sweep=from_sweep)

@@ -105,10 +105,8 @@ def _or_preview(chunks: Iterator[Tensor], stem: Path, encoding: Encoding) -> Ite
     audio = torch.cat(list(chunks), -1)
     with suppress(soundfile.SoundFileError):
         with soundfile.SoundFile(os.fsencode(stem) + encoding.suffix.encode()) as file:
-            comment, there = (
-                file.comment,
-                torch.from_numpy(file.read(dtype="float32", always_2d=True).T),
-            )
+            comment = file.comment
+            there = torch.from_numpy(file.read(dtype="float32", always_2d=True).T)
         if comment == encoding.comment and there.shape == audio.shape:
             ours, theirs = (Stft(512, 128, 512)(x / x.norm()).abs() for x in (audio, there))
             audio = there if (ours - theirs).norm() < _BATCH_ROUNDING * ours.norm() else audio
@@ -201,7 +199,4 @@ def keep(contents: IO[bytes], candidates: Iterable[Path]) -> Path:
 
 def _digest(file: IO[bytes]) -> bytes:
     file.seek(0)
-    digest = hashlib.sha256()
-    while block := file.read(_IN_MEMORY):
-        digest.update(block)
-    return digest.digest()
+    return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]

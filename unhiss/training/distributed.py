@@ -30,10 +30,6 @@ class World:
     def is_writer(self) -> bool:
         return self.rank == 0
 
-    def say(self, message: str) -> None:
-        if self.is_writer:
-            log.info(message)
-
     def total(self, *values: float) -> list[float]:
         """Each value summed over the ranks. It runs on the host, so it waits for no GPU."""
         if self.size == 1:
@@ -90,6 +86,8 @@ def join_world(device_name: str) -> Iterator[World]:
     # The others wait while the first rank decodes a corpus or samples previews.
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, timeout=timedelta(hours=12))
+    if dist.get_rank():  # The writer speaks for all.
+        log.setLevel("WARNING")
     try:
         yield World(device, dist.get_rank(), size, local_rank)
     except SystemExit:  # The ranks have agreed to stop.

@@ -17,6 +17,7 @@ from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
 from unhiss.configs.idle_keys import warn_of_idle_keys
 from unhiss.configs.schema import BUILT_IN_KEYS, Config
+from unhiss.log import log
 from unhiss.reporting.gallery import Gallery
 from unhiss.runtime.devices import choose_precision, explain_out_of_memory
 from unhiss.shell import shell_command
@@ -55,22 +56,19 @@ def run_job(job: Job, world: World) -> Trained:
             history = History(trainer.run.path)
         world.wait()  # Every rank has read the run folder before it changes.
         if trainer.used >= 1 and not is_review_missing(trainer, history):
-            world.say(
+            log.info(
                 f"This run has spent its budget: {trainer.step} steps in {trainer.seconds / 60:.1f}"
                 " min. Raise train.n_iters or train.max_minutes to train on."
             )
         else:
             _train(trainer, previews, history)
     if verdict := history.verdict(trainer.step):
-        world.say(verdict)
+        log.info(verdict)
     command = "python generate.py" if Path(sys.argv[0]).suffix == ".py" else "unhiss-generate"
     keys = [f"generate.checkpoint={trainer.run.path}"]
-    keys += (
-        [f"plugins={x}" for x in job.plugins[:1]]
-        if len(job.plugins) < 2
-        else [f"plugins={[*job.plugins]}"]
-    )
-    world.say(f"Generate with: {command} {shell_command(keys)}")
+    if job.plugins:
+        keys.append(f"plugins={[*job.plugins] if job.plugins[1:] else job.plugins[0]}")
+    log.info(f"Generate with: {command} {shell_command(keys)}")
     losses = history.series("val/loss") or history.series("train/loss")
     return Trained(trainer.run, trainer.config, losses[max(losses)] if losses else None)
 
@@ -80,19 +78,19 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     job, source = adopt_starting_point(job)
     config = job.config
     build_process(config)  # Refuses a bad schedule before any audio is read.
-    recordings = Recordings(config, world.say)
+    recordings = Recordings(config, log.info)
     if config.model.auto and source is None:
         config = choose_model(job, recordings, world)
         job = dataclasses.replace(job, config=config)
     run = RunFolder(run_folder(config, bool(recordings.labels), job.swept))
     if world.is_writer and not run.steps():
-        check_new_run(run, job, recordings, world.say)
+        check_new_run(run, job, recordings, log.info)
     if world.is_writer:
         lock.enter_context(run.claim())
         check_writable(run.path / "waveforms", "Previews go there, so allow that.")
-    resumed, damaged = checkpoint_to_resume(run, config, recordings, world.say)
+    resumed, damaged = checkpoint_to_resume(run, config, recordings, log.info)
     for file in damaged if world.is_writer else ():
-        world.say(f"{file} is damaged. Moved it to {run.set_aside_damaged(file)}")
+        log.info(f"{file} is damaged. Moved it to {run.set_aside_damaged(file)}")
     precision = _precision(config, resumed, world)
     data = recordings.open(resumed_config(config, resumed.config) if resumed else config)
     check_examples_fit(config := data.config)
@@ -112,16 +110,16 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     trainer.wandb_id = config.wandb.id or trainer.wandb_id
 
     processes = f", {world.size} processes" if world.size > 1 else ""
-    world.say(describe(config, diffusion.backbone, conditioning))
+    log.info(describe(config, diffusion.backbone, conditioning))
     if config.has_bands and not resumed and (push := config.generate.autoguidance) > 1:
-        world.say(f"Sampling: autoguidance {push:g}, which sharpens notes and other detail")
-    world.say(f"Device: {world.device.type}, {trainer.precision}{processes}")
+        log.info(f"Sampling: autoguidance {push:g}, which sharpens notes and other detail")
+    log.info(f"Device: {world.device.type}, {trainer.precision}{processes}")
     limits = {"steps": config.train.n_iters, "min": config.train.max_minutes}
     budget = [f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit]
-    world.say(f"Budget: {' or '.join(budget)}" + (", whichever ends first" if budget[1:] else ""))
+    log.info(f"Budget: {' or '.join(budget)}" + (", whichever ends first" if budget[1:] else ""))
     if unused := _unused_settings(job.config):
-        world.say(f"Not used by this model and process: {', '.join(unused)}")
-    world.say(f"Run: {run.path}" + (f", resuming from step {trainer.step}" if resumed else ""))
+        log.info(f"Not used by this model and process: {', '.join(unused)}")
+    log.info(f"Run: {run.path}" + (f", resuming from step {trainer.step}" if resumed else ""))
     return trainer
 
 
@@ -132,7 +130,7 @@ def _precision(config: Config, resumed: Checkpoint | None, world: World) -> str:
         return usual
     kept: str = resumed.training["precision"].get(world.device.type, usual)
     if kept != usual:
-        world.say(f"This run keeps to {kept}, though train.precision={usual} suits this machine.")
+        log.info(f"This run keeps to {kept}, though train.precision={usual} suits this machine.")
     return kept
 
 
@@ -155,7 +153,7 @@ def _train(trainer: Trainer, previews: Request, history: History) -> None:
     run, world = trainer.run, trainer.world
     if world.is_writer and trainer.used < 1:
         if aside := run.set_aside_after(trainer.step):
-            world.say(f"Moved the checkpoints after step {trainer.step} to {aside}")
+            log.info(f"Moved the checkpoints after step {trainer.step} to {aside}")
         history.rewind(trainer.step, aside)
         Gallery(run.path).rewind(trainer.step)
         record = {"format_version": FORMAT_VERSION, **trainer.config.to_dict()}
@@ -163,5 +161,5 @@ def _train(trainer: Trainer, previews: Request, history: History) -> None:
             file.write(yaml.safe_dump(record, sort_keys=False, allow_unicode=True).encode())
     if stopped_by := Loop(trainer, previews, history).run():
         without = "" if trainer.config.train.ckpt_iter == "max" else ", without train.ckpt_iter,"
-        world.say(f"Stopped, with step {trainer.step} saved. The same command{without} resumes.")
+        log.info(f"Stopped, with step {trainer.step} saved. The same command{without} resumes.")
         raise SystemExit(128 + stopped_by)

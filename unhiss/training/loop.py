@@ -11,6 +11,7 @@ from time import monotonic
 
 from unhiss.conditioning.request import Request
 from unhiss.errors import InputError, abridge
+from unhiss.log import log
 from unhiss.reporting.page import write_page
 from unhiss.runtime.devices import explain_out_of_memory
 from unhiss.storage.history import History
@@ -35,7 +36,7 @@ class Loop:
         self._metrics: Metrics | None = None
         if self._world.is_writer:
             self._metrics = Metrics(trainer.config, trainer.run.path, history, trainer.wandb_id)
-        self._progress = Progress(trainer.used, trainer.seconds, silent=not self._world.is_writer)
+        self._progress = Progress(trainer.used, trainer.seconds)
         self._recent: list[dict[str, float]] = []
         self._logged_at = trainer.examples, trainer.seconds
 
@@ -144,7 +145,7 @@ class Loop:
             message = review(self._trainer, self._previews, self._quality, self._metrics)
         if self._world.is_writer and (thinned := thin_checkpoints(self._trainer, self._history)):
             message += f"\nRemoved checkpoint {abridge(map(str, thinned))} (train.keep_checkpoints)"
-        self._progress.say(message)
+        log.info(message)
 
 
 @contextmanager

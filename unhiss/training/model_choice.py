@@ -8,6 +8,7 @@ from unhiss.configs.schema import KEYS, Config, TrainConfig
 from unhiss.data.frame_crops import SHORTEST_SECONDS
 from unhiss.data.segments import one_shots_in
 from unhiss.errors import InputError
+from unhiss.log import log
 from unhiss.storage.finding import (
     LONG_SOUNDS_MODELS,
     long_sounds_config,
@@ -35,14 +36,14 @@ def choose_model(job: Job, recordings: Recordings, world: World) -> Config:
     for config, _, was_chosen in trained_runs(job, kinds, job.swept):
         if was_chosen:
             if not config.has_bands and _for_a_new_run(job, recordings, world)[0].has_bands:
-                world.say(
+                log.info(
                     "This run keeps the model that it began with, which is made for short sounds. "
                     "For one that can learn music, start a new run: add train.name=NEW_NAME to "
                     "this command, and to generate.py's."
                 )
             return config
     config, reason = _for_a_new_run(job, recordings, world)
-    world.say(f"Chose {reason}")
+    log.info(f"Chose {reason}")
     return config
 
 

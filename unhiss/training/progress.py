@@ -9,15 +9,15 @@ from unhiss.log import log
 
 
 class Progress:
-    def __init__(self, used: float, seconds: float, silent: bool) -> None:
-        self._start, self._silent = (used, seconds), silent
+    def __init__(self, used: float, seconds: float) -> None:
+        self._start = used, seconds
         self._status, self._loss = "", ""
         self._bar = tqdm(
             total=1,
             bar_format="{percentage:3.0f}%|{bar}| {desc}",
             dynamic_ncols=True,
             miniters=0,
-            disable=silent or not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
+            disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
         )
 
     def advance(self, step: int, used: float, seconds: float) -> None:
@@ -31,11 +31,7 @@ class Progress:
     def show_loss(self, loss: float) -> None:
         self._loss = f", loss {loss:.4f}"
         if self._bar.disable:
-            self.say(self._status + self._loss)
-
-    def say(self, message: str) -> None:
-        if not self._silent:
-            log.info(message)
+            log.info(self._status + self._loss)
 
     def close(self) -> None:
         self._bar.close()

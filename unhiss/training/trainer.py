@@ -22,6 +22,7 @@ from unhiss.data.loader import Batch, load_batches
 from unhiss.data.segments import Segments
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.inference.pipeline import Pipeline
+from unhiss.log import log
 from unhiss.runtime.cuda_graphs import CudaGraph
 from unhiss.runtime.devices import autocast, float32_products, prepare_process
 from unhiss.storage.checkpoint import Checkpoint, Weights, plugins_of
@@ -58,8 +59,7 @@ class Trainer:
         self.diffusion, train = objective.diffusion, self.config.train
         representation, backbone = self.diffusion.representation, self.diffusion.backbone
         self.average = build_average(backbone, train, run.snapshots)
-        averaged = self.average.ema_model.eval()
-        self.averaged = Diffusion(representation, averaged, self.diffusion.process)
+        self.averaged = Diffusion(representation, self.average.ema_model, self.diffusion.process)
         self._optimization = Optimization(objective, train, world.device, precision)
         self._training, self._validation = example_sources(data, representation, world)
         self._unread: list[tuple[Tensor, float]] = []  # Each step's loss and norm, and its rate.
@@ -79,7 +79,7 @@ class Trainer:
         """Begin a new run, from `source`'s weights if there is one."""
         representation, paired = self.diffusion.representation, self.conditioning.paired
         if source:
-            self.world.say(inherit_weights(self.diffusion.backbone, self.conditioning, source))
+            log.info(inherit_weights(self.diffusion.backbone, self.conditioning, source))
             self.average.copy_params_from_model_to_ema()
             if source.statistics:
                 representation.load_state_dict(source.statistics)
@@ -179,7 +179,7 @@ class Trainer:
         train, world, backbone = self.config.train, self.world, self.diffusion.backbone
         prepare_process(world.device)
         if compile_if(train.compile, self._has_long_budget(), backbone):
-            world.say("Compiling the network, which takes a minute or so.")
+            log.info("Compiling the network, which takes a minute or so.")
         for block in blocks_of(backbone) if train.activation_checkpointing else ():
             block.forward = partial(
                 recomputed, block.forward, use_reentrant=False, preserve_rng_state=False
