@@ -117,3 +117,10 @@ def test_the_search_equals_a_plain_one_at_every_place():
         for one, w in zip(templates, windows, strict=True)
     ]
     torch.testing.assert_close(likeness(templates, lambda: outlines), torch.stack(expected))
+
+
+def test_a_copy_must_be_nearer_than_the_takes_of_its_label_are_to_each_other():
+    keys = {"evaluate.reference": str(drum_folder()), "experiment": "folder"}
+    drums, _ = folder_audio("evaluate.reference", compose_config(keys))
+    assert drums.least_for_a_copy("cowbell") > 0.995
+    assert drums.least_for_a_copy("snare") == COPY_LIKENESS

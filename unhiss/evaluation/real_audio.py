@@ -21,7 +21,7 @@ from unhiss.log import log, progress
 from unhiss.paths import user_path
 from unhiss.storage.checkpoint import Checkpoint
 
-_BATCH = 16
+_BATCH, _TAKES_COMPARED = 16, 48
 _SEGMENTS_IN_A_GROUP = 8
 _SEARCHED_SECONDS = 60
 _OVERLAP_SECONDS = 4
@@ -55,6 +55,16 @@ class RealAudio:
             return (self.copy_test.outline(audio, self.rate) for audio in passages)
 
         return likeness(templates, outlines)
+
+    def least_for_a_copy(self, label: str | None) -> float:
+        """Hits of one drum may all be alike, so a copy must be nearer than another take comes."""
+        test, most = self.copy_test, _TAKES_COMPARED * (self.copy_test is OF_HITS)
+        takes = [mono(clip.audio) for clip in self.with_label(label).clips(most)]
+        if len(takes) < 2:
+            return test.least
+        templates = [test.template(take, self.rate) for take in takes[::2]]
+        alike = likeness(templates, lambda: (test.outline(x, self.rate) for x in takes[1::2]))
+        return max(test.least, float(alike.quantile(0.9)))
 
     def noise(self, labels: Iterable[str | None]) -> Iterator[Sample]:
         """White noise in the format of its clips."""

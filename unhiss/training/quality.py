@@ -82,7 +82,9 @@ class Quality:
         )
         is_due = trainer.used >= 1 or trainer.seconds >= self._searched_at + pause
         if is_due and trainer.examples >= _EPOCHS_TO_MEMORISE * segments.epoch_size:
-            is_copy = training.likeness(clips.templates) >= training.copy_test.least
+            least = {label: training.least_for_a_copy(label) for label in set(clips.labels)}
+            bounds = torch.tensor([least[label] for label in clips.labels])
+            is_copy = training.likeness(clips.templates) >= bounds
             self._copied, self._searched_at = float(is_copy.float().mean()), trainer.seconds
         return self._copied
 
