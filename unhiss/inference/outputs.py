@@ -199,4 +199,4 @@ def keep(contents: IO[bytes], candidates: Iterable[Path]) -> Path:
 
 def _digest(file: IO[bytes]) -> bytes:
     file.seek(0)
-    return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+    return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
