@@ -10,6 +10,7 @@ from functools import cache, partial
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from unhiss.condition import Condition
 from unhiss.errors import warn_of_this_machine
@@ -119,6 +120,7 @@ def _fast_forms_match(plain: Callable[..., tuple[Tensor, Tensor]]) -> bool:
         torch.enable_grad(),
         torch.autocast("cpu", enabled=False),
         torch.device("cpu"),
+        unset_fake_temporarily(),
     ):
         torch.default_generator.manual_seed(0)
         layer, inputs = _Layer(4, 4, 4, 2, False), 3 * torch.randn(4, 2, 9, 4)
@@ -128,7 +130,8 @@ def _fast_forms_match(plain: Callable[..., tuple[Tensor, Tensor]]) -> bool:
             outputs = torch.stack(form(state, skips, offset[:, 0], mel.detach()))
             (gradient,) = torch.autograd.grad(outputs.square().sum(), inputs, retain_graph=True)
             results.append(torch.cat([outputs.detach(), gradient]))
-    if not (is_same := torch.allclose(results[0], results[1], rtol=1e-3, atol=1e-2)):
+        is_same = torch.allclose(results[0], results[1], rtol=1e-3, atol=1e-2)
+    if not is_same:
         warn_of_this_machine(
             "WaveNet's plain layer was changed, so it runs in place of the faster forms for a CPU."
         )

@@ -41,7 +41,6 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Each command would compile anew.
-        patch.setenv("NUMBA_DISABLE_JIT", "1")  # librosa would compile for half a minute.
         torch.set_num_threads(1)
         yield
 

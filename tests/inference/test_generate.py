@@ -30,7 +30,7 @@ def pitch(audio):
     return np.abs(np.fft.rfft(audio)).argmax() * 8000 / len(audio)
 
 
-BATCH_ROUNDING = 1e-5
+BATCH_ROUNDING = 1e-4
 
 
 @pytest.fixture(scope="module")

@@ -113,10 +113,10 @@ def test_a_model_that_has_memorised_three_clips_is_said_to_copy(
     tmp_path, write_audio, melody, new_project, capsys
 ):
     for seed in range(3):
-        write_audio(tmp_path / "three" / f"{seed}.wav", melody(seed, 3.7).mean(1))
+        write_audio(tmp_path / "three" / f"{seed}.wav", melody(seed, 3.1).mean(1))
     new_project(tmp_path, tmp_path / "three").train(
         *"model=bands_small model.width=96 model.depth=2 augment.transpose=0".split(),
-        *"train.n_iters=400 train.learning_rate=0.01".split(),
+        *"train.n_iters=400 train.learning_rate=0.01 dataset.labels=prefix".split(),
         *"generate.steps=12 generate.n_samples=8".split(),
     )
     assert "starting to copy" in capsys.readouterr().out

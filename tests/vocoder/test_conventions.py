@@ -22,16 +22,17 @@ def dataset_of(*overrides):
     return job.config.replace({"dataset.win_length": window}).settings()
 
 
-def bands(audio, rate, n_mels, fmin, fmax, size=1024, hop=256, window=None, center=True, **filters):
+def bands(audio, rate, n_mels, fmin, fmax, size=1024, hop=256, window=None, center=True, htk=False):
     # In NumPy, as librosa's own STFT takes half a minute to compile in a new environment.
     taper = np.hanning((window or size) + 1)[:-1]
     spare = size - len(taper)
     padded = np.pad(audio, size // 2 * center, "reflect")
     frames = np.lib.stride_tricks.sliding_window_view(padded, size)[::hop]
     spectrum = np.fft.rfft(frames * np.pad(taper, (spare // 2, spare - spare // 2))).T
-    weights = librosa.filters.mel(
-        sr=rate, n_fft=size, n_mels=n_mels, fmin=fmin, fmax=fmax, **filters
-    )
+    weights = librosa.filters.mel(sr=rate, n_fft=size, n_mels=n_mels, fmin=fmin, fmax=fmax, htk=htk)
+    if htk:  # Unit height in place of unit area. librosa's `norm=None` would compile too.
+        edges = librosa.mel_frequencies(n_mels + 2, fmin=fmin, fmax=fmax or rate / 2, htk=True)
+        weights = weights * (edges[2:] - edges[:-2])[:, None] / 2
     return weights @ np.abs(spectrum)
 
 
@@ -51,7 +52,7 @@ REFERENCES = {
     "mel=hifigan": hifigan,
     "mel=hifigan dataset.hop_length=275": lambda x: hifigan(x, hop=275),
     "mel=bigvgan": lambda x: hifigan(x, 24000, 100, None),
-    "mel=vocos": lambda x: np.log(bands(x, 24000, 100, 0, None, htk=True, norm=None).clip(1e-7)),
+    "mel=vocos": lambda x: np.log(bands(x, 24000, 100, 0, None, htk=True).clip(1e-7)),
     "mel=diffwave": lmnt,
     "dataset.sampling_rate=8000 dataset.filter_length=551 dataset.win_length=400": lambda x: np.log(
         bands(x, 8000, 80, 0, 4000, 551, window=400).clip(1e-5)
