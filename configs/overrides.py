@@ -120,7 +120,7 @@ def _text(name: str, typed: str) -> str:
 
 
 def _is_label(name: str) -> bool:
-    return name.endswith("label")
+    return name.endswith(("label", "prompt"))
 
 
 def _is_null_text(name: str) -> bool:

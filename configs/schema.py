@@ -62,6 +62,9 @@ class DatasetConfig:
         None, "A folder with a `.npy` or `.pt` mel for each recording, to train a vocoder on."
     )
     labels: str = key("auto", "`auto`, `none`, `folder`, `prefix`, or the path of a table.")
+    captions: str = key(
+        "auto", "A table of captions. `auto`: the folder's own, or sidecar files, or else names."
+    )
     crop: str = key(
         "auto",
         "Where an example starts. `auto`: one-shots at their onset, the rest at random.",
@@ -117,7 +120,9 @@ class ModelConfig:
     )
     auto: bool = key(False, "Let a new run choose its model; `model=auto` sets it.")
     unconditional: bool = key(True, "False conditions the network on mels: a vocoder.")
-    conditioners: list[str] = key([], "More things to tell the network.", part="conditioner")
+    conditioners: list[str] = key(
+        [], "More things to tell the network.", choices=("prompt",), part="conditioner"
+    )
     representation: str = key(
         "magnitudes",
         "Where noise is added.",
@@ -370,7 +375,16 @@ class GenerateConfig:
     label: str | None = key(
         None, "The label to generate. Null: each in turn, or none for an input."
     )
-    guidance: float = key(2.0, "How hard to push towards the label; 1 is no guidance.", 0, 100)
+    note: str | None = key(
+        None, "For an instrument: `F#3`, a MIDI number or a range like `C2-C5`. C4 is middle C."
+    )
+    bpm: float | None = key(
+        None, "A loop's tempo. Null: the input's, or the data's usual.", 30, 300
+    )
+    bars: int | None = key(None, "A loop's bars of four beats. Null: the input's, or 2.", 1, 64)
+    prompt: str | None = key(None, "A description of the sound, for a model of `experiment=text`.")
+    negative_prompt: str | None = key(None, "A description to steer away from.")
+    guidance: float = key(2.0, "How hard to push towards what is asked for; 1 is none.", 0, 100)
     guidance_max_sigma: float | None = key(
         None, "Guide only at noise levels up to this. Null: at all of them.", 1e-3, 10**12
     )
@@ -502,7 +516,11 @@ class Config:
     @property
     def conditioners(self) -> list[str]:
         """In the order in which the network gets their values."""
-        built_in = {"label": True, "mel": not self.model.unconditional, "shift": self.has_bands}
+        built_in = {
+            "label": "prompt" not in self.model.conditioners,  # Its words stand for the labels.
+            "mel": not self.model.unconditional,
+            "shift": self.has_bands,
+        }
         return [*filter(built_in.get, built_in), *self.model.conditioners]
 
     def parts(self) -> Iterator[tuple[str, str]]:

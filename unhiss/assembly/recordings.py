@@ -175,7 +175,8 @@ class Recordings:
         )
         validation = segments(held_out) if len(held_out) else None
         paths = [self.root / clip.path for clip in self.clips]
-        return Splits(paths, self.labels, training, validation, config, self.fingerprints)
+        files = self.root, paths, self.labels, training, validation
+        return Splits(*files, config, self.fingerprints)
 
     def _split_music(self, dataset: DatasetConfig, corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
         """Each piece of music is unlike the others, so it gives its end and not its whole self."""

@@ -15,11 +15,14 @@ from unhiss.data.loader import Batch, in_batches, load_batches
 from unhiss.data.segments import Segments
 from unhiss.editing.tracks import Track
 
+Generate = Callable[[Request], list[Tensor]]  # Each sound is [channels, samples].
+
 
 @dataclass(frozen=True)
 class Files:
     """The audio that a run learns from, held-out files included."""
 
+    root: Path
     paths: Sequence[Path]
     labels: Sequence[str]  # All that occur, in order.
     training: Segments
@@ -47,6 +50,7 @@ class Conditioner:
     width = 0
     along_frames = False  # Whether the numbers are given for each STFT frame, or once a sound.
     is_guided = True  # Whether training hides it at times, so that guidance can push towards it.
+    _keys: tuple[str, ...] = ()  # Those of `ASKING_KEYS` that it answers.
 
     def __init__(self, settings: Mapping[str, Any], state: dict[str, Any]) -> None:
         """`state` holds tensors and plain values. It is stored, and is empty for a new run."""
@@ -77,6 +81,22 @@ class Conditioner:
     def _usual_count(self) -> int:
         """How many sounds it takes to show what it can ask for."""
         return 0
+
+    def _title(self, request: Request, number: int) -> str | None:
+        """What was asked of a sound, in a few words."""
+        return None
+
+    def _offer(self) -> str | None:
+        """What can be asked of it, such as `generate.note from C2 to C5`."""
+        return None
+
+    def _against(self, request: Request, place: Place) -> Tensor | Sequence[float] | None:
+        """The values to guide away from. None is "not told"."""
+        return None
+
+    def _met(self, request: Request, count: int, generate: Generate) -> dict[str, list[bool]]:
+        """Ask for about `count` sounds, and say by each figure's name which were as asked."""
+        return {}
 
 
 class Paired(Conditioner):

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from unhiss.condition import Condition
-from unhiss.conditioning import label, mel, shift  # noqa: F401 (They register themselves.)
-from unhiss.conditioning.base import Conditioner, Files, Paired
-from unhiss.conditioning.request import Place, Request
+from unhiss.conditioning import label, mel, prompt, shift  # noqa: F401 (They register themselves.)
+from unhiss.conditioning.base import Conditioner, Files, Generate, Paired
+from unhiss.conditioning.request import ASKING_KEYS, Place, Request
 from unhiss.configs.schema import Config
 from unhiss.data.loader import Batch
 from unhiss.errors import InputError
@@ -58,9 +58,9 @@ class Conditioning:
     def states(self) -> States:
         return {name: part.state for name, part in self._all.items()}
 
-    def of_batch(self, batch: Batch, frames: int, kept: Tensor | None = None) -> Condition:
+    def of_batch(self, batch: Batch, frames: int, kept: Tensor) -> Condition:
         """`kept` [len(guided), B] is zero where one of `guided` is hidden."""
-        values, masks = {}, dict(zip(self.guided, () if kept is None else kept, strict=False))
+        values, masks = {}, dict(zip(self.guided, kept, strict=True))
         for name, part in self._told.items():
             shape = (len(batch.numbers), part.width, frames)[: 2 + part.along_frames]
             value = _checked(part.of_batch(batch), shape, f"{name}'s of_batch", batch.data.device)
@@ -77,15 +77,22 @@ class Conditioning:
         for name, part in self._told.items():
             shape = (part.width, places[0].frames)[: 1 + part.along_frames]
             asked = [part.of_request(request, place) for place in places]
-            rows = (torch.zeros(shape) if row is None else row for row in asked)
-            values[name] = torch.stack(
-                [_checked(row, shape, f"{name}'s of_request", device) for row in rows]
-            )
-            if part.is_guided and any(row is not None for row in asked):
-                hidden[name] = torch.zeros_like(values[name])
+            against = [part._against(request, place) for place in places]
+            values[name] = _stacked(asked, shape, name, device)
+            if part.is_guided and any(row is not None for row in asked + against):
+                hidden[name] = _stacked(against, shape, name, device)
         return self._joined(values), self._joined(values | hidden) if hidden else None
 
     def check(self, request: Request) -> None:
+        answered = {key for part in self._all.values() for key in part._keys}
+        for key, experiment in ASKING_KEYS.items():
+            if request[key] is not None and key not in answered:
+                offers = "; and ".join(filter(None, (x._offer() for x in self._all.values())))
+                can = f"It takes {offers}" if offers else "It makes any sound like its data"
+                raise InputError(
+                    f"This model cannot be asked for generate.{key}. {can}. "
+                    f"experiment={experiment} trains one that can."
+                )
         for part in self._all.values():
             part.check(request)
         if self.guided and request.guidance != 1 and not self._can_guide:
@@ -105,6 +112,13 @@ class Conditioning:
     def label(self, request: Request, number: int) -> str | None:
         return next(filter(None, (x._label(request, number) for x in self._all.values())), None)
 
+    def title(self, request: Request, number: int) -> str:
+        return ", ".join(filter(None, (x._title(request, number) for x in self._all.values())))
+
+    def met(self, request: Request, count: int, generate: Generate) -> dict[str, list[bool]]:
+        figures = (part._met(request, count, generate) for part in self._all.values())
+        return {name: results for found in figures for name, results in found.items()}
+
     def usual_count(self) -> int:
         return max(part._usual_count() for part in self._all.values())
 
@@ -117,6 +131,11 @@ class Conditioning:
             return torch.cat(parts, 1) if len(parts) > 1 else next(iter(parts), None)
 
         return Condition(join(False), join(True))
+
+
+def _stacked(rows: list[Any], shape: tuple[int, ...], name: str, device: torch.device) -> Tensor:
+    rows = [torch.zeros(shape) if row is None else row for row in rows]
+    return torch.stack([_checked(row, shape, f"{name}'s of_request", device) for row in rows])
 
 
 def _checked(value: Any, shape: tuple[int, ...], source: str, device: torch.device) -> Tensor:

@@ -10,7 +10,7 @@ from unhiss.conditioning.base import Conditioner, Files
 from unhiss.conditioning.request import Place, Request
 from unhiss.data.labels import plain_spelling
 from unhiss.data.loader import Batch
-from unhiss.errors import InputError, suggest
+from unhiss.errors import InputError, abridge, suggest
 from unhiss.registry import register
 
 
@@ -56,6 +56,13 @@ class Label(Conditioner):
 
     def _usual_count(self) -> int:
         return self.width
+
+    def _title(self, request: Request, number: int) -> str | None:
+        first = self._label(request, number)
+        return f"{first} to {request.morph_label}" if request.morph_label else first
+
+    def _offer(self) -> str | None:
+        return f"generate.label: {abridge(self.names(), 20)}" if self.width else None
 
     def _known(self, request: Request, key: str) -> str | None:
         if request[key] is None:

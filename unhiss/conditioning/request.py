@@ -8,6 +8,15 @@ from unhiss.configs.schema import BUILT_IN_KEYS, Config, GenerateConfig
 from unhiss.editing.sources import Source
 from unhiss.editing.tracks import Track
 
+# The keys that only some models take, and the experiment that trains one.
+ASKING_KEYS = {
+    "note": "instrument",
+    "bpm": "loops",
+    "bars": "loops",
+    "prompt": "text",
+    "negative_prompt": "text",
+}
+
 
 @dataclass(frozen=True)
 class Request(GenerateConfig):

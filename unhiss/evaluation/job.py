@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from unhiss.atomic import check_writable, write_atomically
+from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
 from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.schema import Config, WandbConfig
@@ -14,6 +17,7 @@ from unhiss.evaluation.clips import Clips
 from unhiss.evaluation.compare import compare_runs
 from unhiss.evaluation.copies import OF_PASSAGES
 from unhiss.evaluation.copy_synthesis import recordings, score_vocoder
+from unhiss.evaluation.distances import mean_of
 from unhiss.evaluation.embedding import Embedding, LogMelStatistics, SpectralStatistics
 from unhiss.evaluation.pretrained import Pretrained
 from unhiss.evaluation.real_audio import RealAudio, folder_audio, run_audio
@@ -103,7 +107,21 @@ def _score_samples(opened: Opened, model: Model) -> Report:
         needs_bands = real_sets.source.copy_test is OF_PASSAGES and not config.has_bands
         return flaw.sentence(needs_bands) if flaw else of_samples(flaw)
 
-    return score(samples, "model", real_sets, embedding, more, say)
+    report = score(samples, "model", real_sets, embedding, more, say)
+    _score_requests(model, report, count)
+    return report
+
+
+def _score_requests(model: Model, report: Report, count: int) -> None:
+    """Whether notes, tempi and prompts come out as they are asked for."""
+    pipeline = model._pipeline
+
+    def generate(request: Request) -> list[torch.Tensor]:
+        return [sample.audio for sample in pipeline.samples(request)]
+
+    request = model._request(model._config)
+    for figure, results in pipeline.conditioning.met(request, count, generate).items():
+        report.add(figure, "model", mean_of(torch.tensor(results)) if results else None)
 
 
 def _score_folder(job: Job, folder: str) -> Report:

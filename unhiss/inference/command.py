@@ -10,7 +10,7 @@ from unhiss.errors import exit_on_user_error
 
 _ABOUT_SOUNDS = SHAPING_KEYS + tuple(
     f"generate.{name}"
-    for name in ("input", "mel_", "format", "output_dir", "n_samples", "seed", "label")
+    for name in "input mel_ format output_dir n_samples seed label note bpm bars prompt neg".split()
 )
 
 

@@ -16,6 +16,7 @@ from unhiss.audio.format import AudioFormat
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
 from unhiss.configs.schema import Config
+from unhiss.data.loader import in_batches
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.inference.plan import Plan
 from unhiss.inference.rendering import Renderer
@@ -39,6 +40,10 @@ class Take(NamedTuple):
     label: str | None
     chunks: Iterator[Tensor]
     level: float | None = None  # The RMS to give it once it is whole.
+    title: str = ""  # What was asked of it, for people.
+    name: str | None = None  # For its file, such as `F#3` or `124bpm_0`, if that says more.
+    note: int | None = None  # MIDI
+    tempo: tuple[float, int] | None = None  # A loop's BPM and beats.
 
     def joined(self) -> Sample:
         audio = torch.cat(list(self.chunks), dim=-1)
@@ -89,15 +94,16 @@ class Pipeline:
         if not self.diffusion.representation.std.is_cuda:  # There, too much is never refused.
             most = min(most, max(Request.batch_size, _MOST_SAMPLES_IN_A_BATCH // plan.length))
         size = max(1, min(most, -(-plan.count // len(renderers))))
-        batches = [range(x, min(x + size, plan.count)) for x in range(0, plan.count, size)]
+        batches = in_batches(range(plan.count), size)
 
         def takes(renderer: Renderer, numbers: range) -> list[Take]:
             chunks = renderer.chunks(numbers)
             sounds: list[Iterator[Tensor]] = [(chunk[0] for chunk in chunks)]
             if not is_alone:
                 sounds = [iter([sound]) for sound in torch.cat(list(chunks), dim=-1)]
+            told, level = self.conditioning, track.level if track else None
             return [
-                Take(x, self.conditioning.label(request, x), sound, track.level if track else None)
+                Take(x, told.label(request, x), sound, level, told.title(request, x))
                 for x, sound in zip(numbers, sounds, strict=True)
             ]
 

@@ -13,7 +13,7 @@ from unhiss.inference.plan import Plan
 _ALWAYS = ("seed", "sampler", "autoguidance")
 _IF_SET = (
     "sigma_rel ckpt_smooth ckpt_smooth_alpha strength inpaint seconds morph_seed morph_label "
-    "mel_style mel_name"
+    "mel_style mel_name note bpm bars prompt negative_prompt"
 ).split()
 
 

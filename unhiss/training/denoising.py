@@ -43,7 +43,7 @@ class Denoising(Objective):
         )
         self._by_noise = torch.zeros(2, len(LOSS_BY_NOISE), device=self._device)  # Sums and counts.
 
-    def condition(self, batch: Batch, kept: Tensor | None = None) -> Condition:
+    def condition(self, batch: Batch, kept: Tensor) -> Condition:
         length = batch.data.shape[-1]
         frames = self._audio.frames(length) if batch.semitones is None else length
         return self._conditioning.of_batch(batch, frames, kept)
