@@ -6,10 +6,12 @@ from typing import IO, NamedTuple
 import numpy as np
 import soundfile
 
+from unhiss.audio.marks import Marks
 from unhiss.errors import InputError
 
 _BITS = {"wav16": 16, "wav24": 24, "float": 0, "flac16": 16, "flac24": 24}
 _LARGEST_WAV = 2**32 - 2**16
+_SIZE_FIELDS = {"WAV": (4, 4), "RF64": (20, 8)}  # Where a file states its size, in how many bytes.
 _FLAC_CHANNELS, _FLAC_RATE = 8, 655_350
 
 
@@ -17,6 +19,7 @@ class Encoding(NamedTuple):
     format: str  # A `generate.format` other than auto.
     rate: int
     comment: str = ""
+    marks: Marks = Marks()  # libsndfile has no tags for them in FLAC.
 
     @property
     def suffix(self) -> str:
@@ -42,6 +45,8 @@ class Encoding(NamedTuple):
             for block in blocks:
                 out.write(_quantised(block, bits) if bits else block)
                 watched.check()
+        if kind != "FLAC" and (chunks := self.marks.wav_chunks(self.rate, shape[0])):
+            _append(watched, chunks, kind)
         watched.check()
         if not bits:
             _erase_time_stamp(file)
@@ -66,6 +71,13 @@ class _Watched:
     def check(self) -> None:
         if self._error:
             raise self._error
+
+
+def _append(file: _Watched, chunks: bytes, kind: str) -> None:
+    file.write(bytes(file.seek(0, 2) % 2) + chunks)  # A chunk starts at an even place.
+    size, (place, width) = file.tell() - 8, _SIZE_FIELDS[kind]
+    file.seek(place)
+    file.write(size.to_bytes(width, "little"))
 
 
 def _quantised(block: np.ndarray, bits: int) -> np.ndarray:

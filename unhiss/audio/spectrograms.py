@@ -1,8 +1,8 @@
 """A sheet of spectrograms, for judging sounds at a glance."""
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from unhiss.audio.stft import Stft, usual_window
 
+SECONDS_DRAWN = 20  # Of a longer sound.
 _WIDTH, _HEIGHT, _CAPTION, _GAP = 200, 140, 20, 6
 _RANGE_DB, _LONG_SECONDS = 70, 4
 _PALETTE = np.array([[8, 6, 20], [70, 20, 110], [190, 55, 100], [250, 140, 60], [252, 250, 190]])
@@ -28,11 +29,17 @@ def spectrogram_sheet(
     for place, (caption, audio) in enumerate(sounds):
         left, top = _GAP + place % columns * cell_width, place // columns * cell_height
         text = caption.encode(errors="replace").decode().replace("\n", " ")
-        draw.text((left, top + 3), text[:28], "black", font)
+        draw.text((left, top + 3), _fitted(text, font.getlength), "black", font)
         sheet.paste(spectrogram(audio, rate), (left, top + _CAPTION))
     axes = f"{sounds[0][1].shape[-1] / rate:.2f} s, 0 to {rate / 2000:g} kHz (warped)"
     draw.text((_GAP, size[1] - _CAPTION), axes, "gray", font)
     return sheet
+
+
+def _fitted(text: str, width_of: Callable[[str], float]) -> str:
+    """The middle gives way, since a number stands first and a note or tempo last."""
+    shorter = (f"{text[:n]}...{text[-n:]}" for n in range(min(len(text) // 2, 24), 0, -1))
+    return next(x for x in chain([text], shorter) if width_of(x) <= _WIDTH)
 
 
 def spectrogram(audio: Tensor, rate: int) -> Image.Image:

@@ -1,35 +1,35 @@
 """Writing audio to disk without replacing anything."""
 
-import hashlib
 import io
 import itertools
 import math
 import os
-import shutil
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, TemporaryFile
-from typing import IO
 
 import numpy as np
 import soundfile
 import torch
 from torch import Tensor
 
-from unhiss.atomic import naming, write_atomically
+from unhiss.atomic import naming
 from unhiss.audio.encoding import Encoding
-from unhiss.audio.spectrograms import spectrogram_sheet
+from unhiss.audio.spectrograms import SECONDS_DRAWN, spectrogram_sheet
 from unhiss.audio.stft import Stft
 from unhiss.configs.schema import Config
+from unhiss.inference.keeping import keep, numbered
 from unhiss.inference.pipeline import Sample, Take
 from unhiss.inference.plan import Plan
 from unhiss.inference.provenance import encoding_for
+from unhiss.inference.takes_page import TakesPage
 from unhiss.log import progress
 from unhiss.storage.names import path_part
 
-MOST_ON_SHEET, SECONDS_ON_SHEET = 40, 20
+MOST_ON_SHEET = 40
 # Where each file was scaled to one peak, level has no meaning, and phase retrieval moves peaks.
 _USUAL_PEAK = 2.0
 _BATCH_ROUNDING = 0.05
@@ -65,9 +65,11 @@ class Written:
     tally: Tally = field(default_factory=Tally)
     shown: list[Sample] = field(default_factory=list)  # The first few, as they were written.
     sheet: Path | None = None
+    page: Path | None = None
 
     def summary(self) -> str:
         places = [f"Audio:        {self.folder}", f"Spectrograms: {self.sheet}"]
+        places += [f"Page:         {self.page}"] if self.page else []
         return "\n".join(self.tally.notes() + (places if self.shown else []))
 
 
@@ -78,25 +80,42 @@ def write_takes(
     folder: Path,
     step: int,
     has_previews: bool = False,
+    with_page: bool = False,
 ) -> Written:
-    """Write `[<label>/]<step // 1000>k_<i>.wav` for each take, and a sheet of spectrograms."""
-    written, most = Written(folder), SECONDS_ON_SHEET * plan.rate if plan.timeline else plan.length
+    """Write `[<label>/]<name>.wav` for each take, and a sheet of spectrograms.
+
+    A take with no name of its own is `<step // 1000>k_<number>`.
+    """
+    written, most = Written(folder), SECONDS_DRAWN * plan.rate if plan.timeline else plan.length
     if config.dataset.normalize and not plan.request.track:
         written.tally.usual_peak = _USUAL_PEAK
+    page, captions, uses = TakesPage(folder), [], Counter[Path]()
     for take in takes:
         number, label = take.number, None if plan.request.is_morph else take.label
         parent = folder if label is None else folder / path_part(label)
-        names = (parent / f"{step // 1000}k_{n}" for n in itertools.count(number, plan.count))
-        start: list[Tensor] = []
+        stems: Iterator[Path]
+        if take.name is None:
+            stems = (parent / f"{step // 1000}k_{n}" for n in itertools.count(number, plan.count))
+        else:
+            uses[named := parent / path_part(take.name)] += 1
+            stems = numbered(named, uses[named])
+        stem, start = next(stems), list[Tensor]()
         chunks = _noting_start(with_progress(take.chunks, plan), start, most)
         encoding = encoding_for(plan, config, take, step)
         if has_previews and not plan.timeline and not plan.request.track:
-            chunks = _or_preview(chunks, parent / f"{step // 1000}k_{number}", encoding)
-        gain = write_audio(chunks, names, encoding, written.tally, take.level)
-        if gain is not None and len(written.shown) < MOST_ON_SHEET:
+            chunks = _or_preview(chunks, stem, encoding)
+        stems = itertools.chain([stem], stems)
+        gain = write_audio(chunks, stems, encoding, written.tally, take.level)
+        if gain is None or written.tally.last is None:
+            continue
+        title = take.title or label or ""
+        page.add(number, title, written.tally.last, encoding)
+        if len(written.shown) < MOST_ON_SHEET:
             written.shown.append(Sample(number, label, torch.cat(start, -1) * gain))
+            captions.append(f"{number}: {title}" if title else str(number))
     if written.shown:
-        written.sheet = _write_sheet(written.shown, folder, plan.rate)
+        written.sheet = _write_sheet(written.shown, captions, folder, plan.rate)
+    written.page = page.write() if with_page else None
     return written
 
 
@@ -172,31 +191,11 @@ def write_audio(
     return gain
 
 
-def _write_sheet(samples: list[Sample], folder: Path, rate: int) -> Path:
+def _write_sheet(samples: list[Sample], captions: list[str], folder: Path, rate: int) -> Path:
     labels = len({sample.label for sample in samples})
     png = io.BytesIO()
-    sounds = [(sample.label or str(sample.number), sample.audio) for sample in samples]
+    sounds = [(caption, x.audio) for caption, x in zip(captions, samples, strict=True)]
     # With a column for each label, its takes stand above one another.
     spectrogram_sheet(sounds, rate, labels if 1 < labels <= 10 else 8).save(png, "PNG")
     endings = (f"_{n}" if n > 1 else "" for n in itertools.count(1))
     return keep(png, (folder / f"spectrograms{ending}.png" for ending in endings))
-
-
-def keep(contents: IO[bytes], candidates: Iterable[Path]) -> Path:
-    """Store `contents` under the first name that is free or holds the same bytes already."""
-    wanted = _digest(contents)
-    for path in candidates:
-        if not path.exists():
-            contents.seek(0)
-            with write_atomically(path) as file:
-                shutil.copyfileobj(contents, file)
-            break
-        with path.open("rb") as existing:
-            if _digest(existing) == wanted:
-                break
-    return path
-
-
-def _digest(file: IO[bytes]) -> bytes:
-    file.seek(0)
-    return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]

@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from unhiss.audio.encoding import Encoding
+from unhiss.audio.marks import Marks
 from unhiss.configs.identity import SAMPLING_KEYS
 from unhiss.configs.overrides import as_typed
 from unhiss.configs.schema import Config
@@ -49,4 +50,5 @@ def encoding_for(
     for name in filter(config.uses, sorted(SAMPLING_KEYS - {"diffusion.beta"})):
         keys[name] = config.get(name)
     command = shlex.join(as_typed(name, value) for name, value in keys.items())
-    return Encoding(kind, plan.rate, command.encode(errors="backslashreplace").decode())
+    marks = Marks(take.note, take.tempo, slice(None) if take.tempo or settings.loop else None)
+    return Encoding(kind, plan.rate, command.encode(errors="backslashreplace").decode(), marks)

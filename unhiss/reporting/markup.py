@@ -5,22 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from unhiss.reporting.gallery import Card
+from unhiss.webpage import webpage
 
-_POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
 _STYLE = """
-:root { color-scheme: light dark; font: 16px/1.45 system-ui, sans-serif }
-body { max-width: 72rem; margin: 0 auto; padding: 1rem }
-h1, h3, p, figcaption { overflow-wrap: anywhere }
-h1 { font-size: 1.35rem; margin: 0 } h2 { font-size: 1.15rem; margin: 1.6rem 0 .4rem }
-h3 { font-size: 1rem; margin: 1rem 0 .1rem } p { margin: .3rem 0 }
+h2 { font-size: 1.15rem; margin: 1.6rem 0 .4rem } h3 { font-size: 1rem; margin: 1rem 0 .1rem }
 .charts, .sounds { display: grid; gap: .6rem }
 .charts { grid-template-columns: repeat(auto-fill, minmax(min(20rem, 100%), 1fr)) }
 .sounds { grid-template-columns: repeat(auto-fill, minmax(9.5rem, 1fr)) }
 .verdict { margin: .8rem 0; padding: .6rem; background: #8882; border-radius: .3rem }
-figure { margin: 0; min-width: 0; align-self: end }
-figcaption, .note { font-size: .85rem; opacity: .8 }
-img, audio { display: block; width: 100% } img { height: auto; border-radius: .3rem }
-audio { height: 2.4rem; margin-top: .2rem }
+figcaption { font-size: .85rem; opacity: .8 }
 .table { overflow-x: auto } table { border-collapse: collapse; font-size: .9rem }
 th, td { padding: .3rem 1rem .3rem 0; border-bottom: 1px solid #8884; text-align: left }
 td { font-variant-numeric: tabular-nums; white-space: nowrap }
@@ -29,14 +22,7 @@ td { font-variant-numeric: tabular-nums; white-space: nowrap }
 
 def document(title: str, body: str) -> bytes:
     """A page that runs no script and fetches nothing. `body` is HTML."""
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        '<meta name="unhiss-format-version" content="1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>"
-        f"{body}</html>\n"
-    ).encode(errors="replace")
+    return webpage(title, body, _STYLE, media="data:")
 
 
 def paragraph(text: str, style: str = "") -> str:
