@@ -1,19 +1,46 @@
 """Closing a loop: its end fades into what would have come before its start."""
 
+import math
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from unhiss.audio.onsets import onset_strength, pick_onsets, share_on_grid
+from unhiss.audio.pulse import Pulse
 from unhiss.editing.timeline import Timeline, eased
 
 _CLOSING_SECONDS, _ORDER = 0.005, 32
+_SLOWEST, _FASTEST = 60, 200  # BPM
+_STEADY, _ON_GRID = 0.2, 0.5  # By chance, they are near 0 and 0.25.
 
 
 def is_sustained(segment: Tensor) -> bool:
     """Whether its third quarter is within 20 dB of its first, as a hit's is not."""
     first, _, third, _ = segment.tensor_split(4, dim=-1)
     return bool(third.norm() > 0.1 * first.norm())
+
+
+def is_whole_bars(segment: Tensor, rate: int) -> bool:
+    """Whether it has a beat whose bars fill it, from its first sample."""
+    audio, minutes = segment.flatten(0, -2).mean(0).numpy(), segment.shape[-1] / rate / 60
+    counts = range(max(4, math.ceil(_SLOWEST * minutes)), int(_FASTEST * minutes) + 1)
+    if not (tempi := [beats / minutes for beats in counts if not (beats % 4 and beats % 3)]):
+        return False
+    strength = onset_strength(audio, rate)
+    # A pad's start dwarfs its ripples, however regular they are.
+    if (pick_onsets(strength).strengths > 0.15 * strength.max()).sum() < 4:
+        return False
+    pulse = Pulse(strength)
+    return any(pulse.fit(x) > _STEADY and share_on_grid(audio, rate, x) > _ON_GRID for x in tempi)
+
+
+def leading_into(segment: Tensor, following: Tensor, rate: int) -> Tensor:
+    """`segment`, with an end that meets the start of `following`."""
+    count = round(_CLOSING_SECONDS * rate)
+    before = predict(following[..., : 8 * count].flip(-1), count).flip(-1)
+    ending = segment[..., -count:].lerp(before, eased(torch.arange(1, count + 1) / count))
+    return torch.cat([segment[..., :-count], ending], -1)
 
 
 def closed(chunks: Iterator[Tensor], timeline: Timeline) -> Iterator[Tensor]:

@@ -16,10 +16,12 @@ from unhiss.audio.mono import mono
 from unhiss.audio.repairs import repair_for
 from unhiss.data.segments import PEAK
 from unhiss.editing.chunker import Chunker, Window
-from unhiss.editing.looping import closed, is_sustained
+from unhiss.editing.looping import closed, is_sustained, is_whole_bars, leading_into
 from unhiss.editing.sources import Source
 from unhiss.editing.stereo import StereoImage
 from unhiss.editing.timeline import FADE_SECONDS, Timeline, eased, excerpt
+
+_BAR_STRENGTH = 0.5  # How far a loop's later bars depart from its first ones.
 
 
 class Memory(NamedTuple):
@@ -117,10 +119,33 @@ def _render_changes(
             if ceiling is not None:
                 sound = _limited(sound, ceiling, min(layout.fade, round(FADE_SECONDS * rate)))
             sound = window.blend(sound)
-            if timeline.is_loop and not done and not timeline.source and is_sustained(sound):
+            opens_loop = timeline.is_loop and not done and not timeline.source
+            # A network that remembers half of a window carries on a beat by itself.
+            if opens_loop and layout.memory < layout.size // 2 and is_whole_bars(sound, rate):
+                yield from _in_bars(sound, layout.length, rate, render)
+                return
+            if opens_loop and is_sustained(sound):
                 # Sounds were learnt with their attack, which would tick at each turn.
                 sound, stop = sound[..., layout.context :], min(stop, layout.reach - layout.context)
             yield chunker.add(sound, start, stop, layout.fade)
+
+
+def _in_bars(
+    first: Tensor, length: int, rate: int, render: Callable[[Window], Tensor]
+) -> Iterator[Tensor]:
+    """`first`, then variations of it, end to end.
+
+    Such a model has learnt where in a window each beat falls, and to end on a bar line. A window
+    that stood anywhere else, or that had only a bar to continue from, would lose the beat.
+    """
+    size, sound, start = first.shape[-1], first, 0
+    is_blank = torch.zeros(size, dtype=torch.bool)
+    for number, start in enumerate(range(size, length, size), 1):
+        window = Window(number, start, first, torch.ones(size), is_blank, _BAR_STRENGTH)
+        following = _levelled(render(window), window)
+        yield leading_into(sound, following, rate)
+        sound = following
+    yield sound[..., : length - start]
 
 
 class _Layout(NamedTuple):
