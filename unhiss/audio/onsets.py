@@ -48,7 +48,7 @@ def pick_onsets(strength: np.ndarray) -> Onsets:
 
 def attack_start(audio: np.ndarray, rate: int, seconds: float) -> int:
     """The sample at which the onset at about `seconds` leaves the noise before it."""
-    early, first, last = (max(0, round((seconds + t) * rate)) for t in (-0.09, -0.04, 0.03))
+    early, first, last = (max(0, round((seconds + t) * rate)) for t in (-0.15, -0.08, 0.03))
     level = np.abs(audio[first:last])
     noise = np.abs(audio[early:first]).max(initial=0)
     above = np.flatnonzero(level > 1.5 * noise + 0.05 * level.max())

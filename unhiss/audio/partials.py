@@ -5,8 +5,9 @@ import soxr
 
 _RATE = 24_000
 _WINDOW = 8192  # Parts the partials of A0, and holds two cycles of vibrato.
+_LOBE = 2 * _RATE / _WINDOW  # Hertz to each side of a steady partial that the window spreads it.
 _LOWEST, _HIGHEST = 20.0, 109.0  # A semitone beyond a piano's ends.
-_REACH = 0.7
+REACH = 0.7  # Semitones by which a note may be out of tune, and still be that note.
 
 
 def hear_pitch(audio: np.ndarray, rate: int, near: float | None = None) -> float | None:
@@ -22,15 +23,17 @@ def hear_pitch(audio: np.ndarray, rate: int, near: float | None = None) -> float
     if not len(peaks):
         return None
     pitches = np.arange(_LOWEST, _HIGHEST, 0.1)
-    scores = _salience(hertz[peaks], power[peaks] ** 0.35, _hertz(pitches))
-    allowed = scores if near is None else np.where(abs(pitches - near) <= _REACH, scores, 0)
-    if allowed.max() <= max(0.0, 0.4 * scores.max()):
+    scores = _salience(_summits(power, hertz, peaks), power[peaks] ** 0.35, _hertz(pitches))
+    allowed = scores if near is None else np.where(abs(pitches - near) <= REACH, scores, 0)
+    fundamental = None
+    if allowed.max() > max(0.0, 0.6 * scores.max()):
+        guess = _refine(power, hertz, float(_hertz(pitches[allowed.argmax()])))
+        fundamental = guess if _is_clear(power, hertz, peaks, guess) else None
+    fundamental = _top_note(power, hertz, peaks, fundamental) or fundamental
+    if fundamental is None:
         return None
-    fundamental = _refine(power, hertz, float(_hertz(pitches[allowed.argmax()])))
     pitch = float(69 + 12 * np.log2(fundamental / 440))
-    if near is not None and abs(pitch - near) > _REACH:
-        return None
-    return pitch if _is_clear(power, hertz / fundamental, peaks) else None
+    return pitch if near is None or abs(pitch - near) <= REACH else None
 
 
 def _hertz(pitch: np.ndarray) -> np.ndarray:
@@ -39,7 +42,8 @@ def _hertz(pitch: np.ndarray) -> np.ndarray:
 
 def _spectrum(audio: np.ndarray, rate: int) -> np.ndarray | None:
     """The mean power spectrum of the note's first two seconds, or None for silence."""
-    level = np.abs(audio[: 10 * rate])
+    audio = audio[: 10 * rate]
+    level = np.abs(audio - audio.sum() / max(len(audio), 1))
     if not len(level) or not 0 < level.max() < np.inf:
         return None
     start = int(np.argmax(level > 0.1 * level.max()))
@@ -69,6 +73,12 @@ def _partials(power: np.ndarray, hertz: np.ndarray) -> np.ndarray:
     return np.array(kept[:40], dtype=int)
 
 
+def _summits(power: np.ndarray, hertz: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    """Each peak's frequency, by a parabola: in the bass, a bin is nearly a semitone."""
+    below, at, above = np.log(power[peaks + np.array([[-1], [0], [1]])])
+    return hertz[peaks] + hertz[1] * (above - below) / (2 * (2 * at - below - above) + 1e-9)
+
+
 def _salience(partials: np.ndarray, weights: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """How well each fundamental explains the partials.
 
@@ -83,24 +93,49 @@ def _salience(partials: np.ndarray, weights: np.ndarray, candidates: np.ndarray)
 
 def _refine(power: np.ndarray, hertz: np.ndarray, fundamental: float) -> float:
     """The centre of the low harmonics, as a string's higher ones are sharp."""
-    for width in (0.06, 0.045):
+    for _ in range(3):
         ratio = hertz / fundamental
         number = np.maximum(ratio.round(), 1)
-        inside = (number <= 8) & (abs(ratio - number) < np.minimum(width * number, 0.3))
+        width = np.clip(0.075 * number, _LOBE / fundamental, 0.3)
+        inside = (number <= 8) & (abs(ratio - number) < width)
         weights = power[inside] / number[inside] ** 2
         fundamental = float(np.average(hertz[inside] / number[inside], weights=weights))
     return fundamental
 
 
-def _is_clear(power: np.ndarray, ratio: np.ndarray, peaks: np.ndarray) -> bool:
-    """Whether harmonics hold most of the power. `ratio` is each bin over the fundamental."""
+def _top_note(
+    power: np.ndarray, hertz: np.ndarray, peaks: np.ndarray, rival: float | None
+) -> float | None:
+    """The frequency of a note in the top octave, unless the fundamental `rival` explains more.
+
+    Such a note is one partial, and stray resonances under it pass for a lower note's harmonics.
+    """
+    high = peaks[(hertz[peaks] > 2000) & (hertz[peaks] < 4500)]
+    if not len(high):
+        return None
+    top = _refine(power, hertz, float(hertz[high[0]]))
+    own = power[abs(hertz / top - 1) < 0.045].sum()
+    if own < 0.55 * power[hertz > 0.25 * top].sum() or own < 0.02 * power.sum():
+        return None
+    return top if rival is None or own > 0.85 * power[_harmonic(hertz, rival)].sum() else None
+
+
+def _harmonic(hertz: np.ndarray, fundamental: float) -> np.ndarray:
+    """Which bins are harmonics, with room for vibrato."""
+    ratio = hertz / fundamental
     number = ratio.round()
-    harmonic = (number > 0) & (abs(ratio - number) < np.minimum(0.045 * number, 0.2))
-    held = power[harmonic].sum()
-    # The thump of a hammer or a mallet, far below a high note, may well be the louder.
-    if held < 0.6 * power[ratio > 0.6].sum() or held < 0.02 * power.sum():
+    return (number > 0) & (abs(ratio - number) < np.clip(0.06 * number, _LOBE / fundamental, 0.2))
+
+
+def _is_clear(power: np.ndarray, hertz: np.ndarray, peaks: np.ndarray, fundamental: float) -> bool:
+    """Whether harmonics hold most of the power."""
+    ratio, harmonic = hertz / fundamental, _harmonic(hertz, fundamental)
+    # Above the tenth, stiffness or vibrato blurs them, and a cymbal's partials fit by chance.
+    low = (ratio > 0.6) & (ratio < 10.5)
+    held = power[harmonic & low].sum()
+    if held < 0.7 * power[low].sum() or held < 0.15 * power.sum():
         return False
-    # Harmonics 2, 4, 6 alone are the note an octave up.
-    found = peaks[harmonic[peaks]]
-    found = found[power[found] > 1e-3 * power[found].max(initial=0)]
-    return bool(np.gcd.reduce(number[found].astype(int)) == 1)
+    # Harmonics 2, 4 and 6 alone are the note an octave up.
+    found = peaks[(harmonic & low)[peaks]]
+    found = found[power[found] > 1e-2 * power[found].max(initial=0)]
+    return bool(np.gcd.reduce(ratio[found].round().astype(int)) == 1)

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from unhiss.audio.notes import note_name, spelled_notes
-from unhiss.audio.partials import hear_pitch
+from unhiss.audio.partials import REACH, hear_pitch
 from unhiss.errors import abridge
 
 __all__ = ["find_notes", "hear_pitch", "looks_like_notes"]
@@ -55,9 +55,15 @@ def find_notes(
 
 def looks_like_notes(names: Sequence[str]) -> bool:
     """Whether most of the names give a note, and not the same few."""
+    # A checksum is full of letters with a digit after them.
+    names = [re.sub("[0-9a-fA-F-]{16,}", "", name) for name in names]
     notes = [found[-1] for name in names if (found := _spelled(name)[1] or _numbered(name))]
-    # Counters and grid positions pass for notes too: a1 to a9, or B1, B2, C1, C2.
-    varied = len({note % 12 for note in notes}) >= 2 and len(set(notes)) >= 3
+    ends = [re.search("[0-9]+$", PurePosixPath(name).stem) for name in names]
+    numbers = [int(end[0]) for end in ends if end]
+    # Plain numbers are notes if they span an octave of a piano's; a counter starts lower.
+    if len(set(numbers)) >= 6 and 21 <= min(numbers) <= max(numbers) - 12 <= 108 - 12:
+        notes = max(notes, numbers, key=len)
+    varied = len({note % 12 for note in notes}) >= 3  # Takes are named A1, A2, B1 too.
     return varied and 2 * len(notes) > len(names)
 
 
@@ -116,4 +122,4 @@ def _read_names(names: dict[int, str], heard: dict[int, float]) -> tuple[dict[in
 
 
 def _agree(pitch: float, note: int) -> bool:
-    return abs(pitch - note) <= 0.7
+    return abs(pitch - note) <= REACH

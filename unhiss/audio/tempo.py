@@ -15,8 +15,9 @@ from unhiss.errors import abridge
 
 __all__ = ["Loop", "find_loop", "find_loops", "looks_like_loops", "share_on_grid"]
 
-_SLACK = 0.006  # Seconds by which a trimmed loop may miss its length.
-_CODEC_DELAY = 0.055  # MP3 and AAC put 25 to 50 ms before the sound.
+_SHORT, _LONG = 0.006, 0.012  # Seconds by which a trimmed loop may miss its length.
+_DELAYS = (0.0, 0.025, 0.049)  # Seconds that MP3 and AAC put before the sound.
+_PADDING = 0.25  # The most that they put after it.
 _FAINT, _STEADY, _SURE = 0.08, 0.2, 0.35  # Values of Pulse.fit.
 _NAME, _ACID, _SOUND = "the name", "the acid chunk", "the length and the sound"
 
@@ -41,9 +42,10 @@ def find_loop(
     `path` gives the file's name and its acid chunk. A `bpm` that is given is not questioned.
     """
     sound = _Sound(audio, rate)
-    if bpm is None and (tempo := _find_tempo(path, sound)):
-        bpm = tempo.bpm
-    return None if bpm is None else sound.loop(bpm)
+    if bpm is not None:
+        return sound.loop(bpm) if sound.allows(bpm) or sound.tempo() else None
+    tempo = _find_tempo(path, sound)
+    return sound.loop(tempo.bpm) if tempo else None
 
 
 def find_loops(
@@ -80,31 +82,30 @@ def _find_tempo(path: Path | None, sound: "_Sound") -> _Tempo | None:
         if acid.is_one_shot and not claims:
             return None
         # Some editors fill in the beats, and leave the tempo at its default.
-        stated = () if acid.is_one_shot else (acid.bpm, sound.tempo_of(acid.beats, sound.seconds))
+        stated = () if acid.is_one_shot else (acid.bpm, sound.tempo_of(acid.beats))
         claims += [_Tempo(bpm, _ACID) for bpm in stated if is_a_tempo(bpm)]
     heard = sound.tempo()
-    best = float(sound.pulse.fit(heard)) if heard else 0.0
-
-    def agrees(bpm: float, share: float) -> bool:
-        fit = float(sound.pulse.fit(bpm))
-        if sound.is_trimmed(bpm):
-            return best < _SURE or fit > 0.25 * best
-        return fit > max(_FAINT, share * best)
-
     for claim in claims:
-        if agrees(claim.bpm, 0.5):
+        if sound.allows(claim.bpm) and not (heard and sound.rules_out(claim.bpm, heard)):
             is_first = claim.source == claims[0].source
             return claim if is_first else claim._replace(overruled=claims[0].bpm)
     if claims and heard:
-        return _Tempo(heard, _SOUND, claims[0].bpm) if best >= _SURE else claims[0]
+        is_sure = sound.rules_out(claims[0].bpm, heard)
+        return _Tempo(heard, _SOUND, claims[0].bpm) if is_sure else claims[0]
     for bpm in bare_tempi(path) if path else []:
-        is_heard = heard and min(abs(bpm * times / heard - 1) for times in (0.5, 1, 2)) < 0.003
-        if is_heard or (sound.is_trimmed(bpm) and agrees(bpm, 1)):
+        if heard and sound.pulse.fit(heard) >= _STEADY:
+            octaves = (0.5, 1, 2) if 70 <= bpm <= 180 else (1,)
+            agrees = any(abs(bpm * times / heard - 1) < 0.003 for times in octaves)
+        else:
+            agrees = sound.bars(bpm).bit_count() == 1
+        if agrees:
             return _Tempo(bpm, _NAME)
     return _Tempo(heard, _SOUND) if heard else None
 
 
 class _Sound:
+    """What a file's length and onsets say for and against a tempo."""
+
     def __init__(self, audio: np.ndarray, rate: int) -> None:
         self.audio, self.rate, self.seconds = audio, rate, len(audio) / rate
         strength = onset_strength(audio, rate)
@@ -112,29 +113,47 @@ class _Sound:
         times = self.onsets.times
         self.first = attack_start(audio, rate, times[0]) / rate if len(times) else 0.0
 
-    @staticmethod
-    def tempo_of(beats: int, seconds: float, slack: float = 0.002) -> float:
-        """A whole number, if that moves the last beat by less than `slack` seconds."""
-        bpm = 60 * beats / seconds
-        return float(round(bpm)) if abs(round(bpm) - bpm) * seconds <= slack * bpm else bpm
+    def tempo_of(self, beats: int) -> float:
+        """The tempo at which the file is `beats` long: a whole number, if one fits."""
+        bpm = 60 * beats / self.seconds
+        whole = float(max(1, round(bpm)))
+        return whole if -_SHORT <= self.seconds - 60 * beats / whole <= _LONG else bpm
 
-    def is_trimmed(self, bpm: float) -> bool:
-        """Whether the file is a whole number of bars long."""
-        bars = round(self.seconds * bpm / 240)
-        return bars > 0 and abs(self.seconds - bars * 240 / bpm) <= _SLACK
+    def bars(self, bpm: float) -> int:
+        """The file's length in bars, or 0 if it is not trimmed to whole bars."""
+        bars, rest = divmod(self.seconds + _SHORT, 240 / bpm)
+        return int(bars) if rest <= _SHORT + _LONG else 0
+
+    def allows(self, bpm: float) -> bool:
+        """Whether there is any sign of this tempo. A pad has none but its length."""
+        bars, rest = divmod(self.seconds - self.first + _SHORT, 240 / bpm)
+        is_padded = int(bars).bit_count() == 1 and rest <= _PADDING
+        return bool(self.bars(bpm) or is_padded or self.pulse.fit(bpm) >= _FAINT)
+
+    def rules_out(self, bpm: float, heard: float) -> bool:
+        """Whether the sound is surely at `heard`, and not at `bpm`."""
+        fit, best = float(self.pulse.fit(bpm)), float(self.pulse.fit(heard))
+        if best < _SURE or any(abs(bpm * times / heard - 1) < 0.002 for times in (0.5, 1, 2)):
+            return False
+        # Three sixteenths repeat nearly as well as four, so it takes the length to part them.
+        return fit < best * (0.25 if self.bars(bpm) else 0.9 if self.bars(heard) else 0.5)
 
     def tempo(self) -> float | None:
         """The likeliest tempo by the sound and the length, if there is a steady pulse."""
         if len(self.onsets.times) < 4:
             return None
         heard = [self._rounded(bpm) for bpm in self.pulse.peaks(60, 200)]
-        lengths = [self.tempo_of(4 * bars, self.seconds, _SLACK) for bars in (1, 2, 4, 8, 16, 32)]
+        lengths = [self.tempo_of(4 * bars) for bars in (1, 2, 4, 8, 16, 32)]
         lengths = [bpm for bpm in lengths if 60 <= bpm <= 200]
 
         def merit(bpm: float) -> float:
             fit, loop = float(self.pulse.fit(bpm)), self.loop(bpm)
             exact = bpm in lengths
-            if loop is None or fit < (_FAINT if exact and bpm.is_integer() else _STEADY):
+            # A faint pulse will do, if it is the strongest and the length gives the same number.
+            is_meant = exact and bpm.is_integer() and any(abs(bpm - h) < 0.5 for h in heard[:1])
+            if loop is None or self._dies_away(loop):
+                return 0.0
+            if fit < (_FAINT if is_meant else _SURE if loop.beats % 4 else _STEADY):
                 return 0.0
             usual = math.exp(-(math.log2(bpm / 115) ** 2)) * (1 if 70 <= bpm <= 180 else 0.6)
             square = 1 if loop.beats.bit_count() == 1 else 0.7
@@ -151,23 +170,36 @@ class _Sound:
         beats = self._beats(bpm, start)
         return Loop(float(bpm), round(start * self.rate), beats) if beats >= 4 else None
 
+    def _dies_away(self, loop: Loop) -> bool:
+        """The ring of a bell or a chord can throb as steadily as a beat."""
+        rest = np.abs(self.audio[loop.start :])
+        played = rest[: round(loop.beats * 60 / loop.bpm * self.rate)]
+        early, late = (half.max() for half in np.array_split(played, 2))
+        return bool(late < 0.3 * early or len(played) < 0.4 * len(rest))
+
     def _rounded(self, bpm: float) -> float:
         whole = float(round(bpm))
         return whole if self.pulse.fit(whole) > 0.98 * self.pulse.fit(bpm) else round(bpm, 2)
 
     def _downbeat(self, bpm: float) -> float:
         """The first attack, unless the loop begins on a rest."""
-        if self.is_trimmed(bpm):
-            return 0.0
+        if bars := self.bars(bpm):
+            return self.first if self.first <= self.seconds - bars * 240 / bpm + 0.001 else 0.0
         sixteenth = 15 / bpm
-        early = max(0.0, (self.first + 0.004) % sixteenth - 0.004)
-        if self.first - early < sixteenth / 2 or early > _CODEC_DELAY:
-            return self.first
-        ours, theirs = (self._beats(bpm, start) for start in (early, self.first))
-        if ours % 4 == 0 and theirs % 4:
-            return early
-        is_as_likely = self._on_beats(bpm, early) > 0.8 * self._on_beats(bpm, self.first)
-        return early if ours == theirs and is_as_likely else self.first
+        beats = self._beats(bpm, self.first)
+        # A rest starts where the file does, or else whole bars before its end.
+        for edge in (*_DELAYS, self.seconds % (240 / bpm)):
+            rests = round((self.first - edge) / sixteenth)
+            start = self.first - rests * sixteenth
+            if rests < 1 or abs(start - edge) > 0.004:
+                continue
+            start = max(start, 0.0)
+            mends_a_bar = beats % 4 or beats < 4
+            is_as_likely = self._on_beats(bpm, start) > 0.8 * self._on_beats(bpm, self.first)
+            from_rest = self._beats(bpm, start)
+            if from_rest % 4 == 0 and (mends_a_bar or (from_rest == beats and is_as_likely)):
+                return start
+        return self.first
 
     def _on_beats(self, bpm: float, start: float) -> float:
         beats = (self.onsets.times - start) * bpm / 60
@@ -175,8 +207,8 @@ class _Sound:
 
     def _beats(self, bpm: float, start: float) -> int:
         """To the end of the last bar in which something is played, if the file is that long."""
-        room = math.floor((self.seconds - start + _SLACK) * bpm / 60)
-        if self.is_trimmed(bpm) and room.bit_count() == 1:
+        room = math.floor((self.seconds - start + _SHORT) * bpm / 60)
+        if self.bars(bpm) and room.bit_count() == 1:
             return room
         times, strengths = self.onsets
         last = times[strengths >= 0.25 * np.quantile(strengths, 0.8)][-1]  # Echoes are weaker.
