@@ -48,7 +48,9 @@ def test_pads_textures_and_bars_that_do_not_fit_are_told_from_whole_bars(seed):
     noise = random.standard_normal(SIZE)
     chord = sum(np.sin(2 * np.pi * x * TIME) for x in random.uniform(100, 900, 4))
     rain = np.convolve(random.random(SIZE) < 0.001, noise[:200] * np.exp(-TIME[:200] * 200), "same")
-    others = noise, chord, chord * (1 + 0.3 * np.sin(4 * np.pi * TIME)), rain, 0 * noise
+    turns = 300 * TIME + 0.3 * np.sin(8 * np.pi * TIME + seed)
+    vibrato = np.minimum(1, TIME) * sum(np.sin(2 * np.pi * k * turns) / k for k in range(1, 9))
+    others = noise, chord, chord * (1 + 0.3 * np.sin(4 * np.pi * TIME)), vibrato, rain, 0 * noise
     for sound in *others, drums(seed, 111), np.roll(drums(seed), 500):
         assert not is_whole_bars(as_window(sound), RATE)
     for sound in drums(seed), drums(seed) + 0.05 * chord, drums(seed, 90):

@@ -49,7 +49,11 @@ def with_loop(audio: np.ndarray, rate: int, loop: slice) -> np.ndarray:
     """The note up to the loop's end, which fades into what leads up to the loop's start."""
     fade = min(round(_FADE_SECONDS * rate), loop.start, loop.stop - loop.start)
     old, new = audio[:, loop.stop - fade : loop.stop], audio[:, loop.start - fade : loop.start]
-    rise = _rise(fade)
+    # A note that fades a little would swell at each turn, so the loop is tilted to stay level.
+    tilt = np.clip((np.linalg.norm(new) + 1e-9) / (np.linalg.norm(old) + 1e-9), 0.5, 2)
+    shares = np.interp(np.arange(loop.stop), [loop.start, loop.stop - fade // 2], [0, 1])
+    audio = audio[:, : loop.stop] * (tilt**shares).astype(audio.dtype)
+    old, rise = audio[:, -fade:], _rise(fade)
     # Two sounds that differ would dip halfway through a plain crossfade.
     likeness = max(0, 2 * np.sum(old * new) / (np.sum(old**2 + new**2) + 1e-20))
     ending = (old + rise * (new - old)) / np.sqrt(1 - 2 * rise * (1 - rise) * (1 - likeness))

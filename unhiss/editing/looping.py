@@ -28,8 +28,9 @@ def is_whole_bars(segment: Tensor, rate: int) -> bool:
     if not (tempi := [beats / minutes for beats in counts if not (beats % 4 and beats % 3)]):
         return False
     strength = onset_strength(audio, rate)
-    # A pad's start dwarfs its ripples, however regular they are.
-    if (pick_onsets(strength).strengths > 0.15 * strength.max()).sum() < 4:
+    # Vibrato is regular too, but its ripples are far below a pad's start or close to their mean.
+    ripple = max(0.15 * strength.max(), 8 * strength.mean())
+    if (pick_onsets(strength).strengths > ripple).sum() < 4:
         return False
     pulse = Pulse(strength)
     return any(pulse.fit(x) > _STEADY and share_on_grid(audio, rate, x) > _ON_GRID for x in tempi)
