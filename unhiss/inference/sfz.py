@@ -52,7 +52,8 @@ def write_sfz(path: Path, takes: Iterable[Take], rate: int, comment: str) -> Pat
         regions = list(_write_samples(notes, rate, made))
         folder = next(x for x in _folders(path) if not os.path.lexists(x) or _holds(x, made))
         lines = [f"// {printable(line)}" for line in comment.splitlines()]
-        lines += [f"<control> default_path={folder.name}/"]
+        # Streaming from disk, sfizz cuts notes short when it renders on a busy machine.
+        lines += [f"<control> hint_ram_based=1 default_path={folder.name}/"]
         lines += [f"<global> ampeg_release={_RELEASE_SECONDS}", *regions, ""]
         text = io.BytesIO("\n".join(lines).encode(errors="backslashreplace"))
         names = (x.with_name(x.name + path.suffix) for x in numbered(path.with_suffix("")))
