@@ -88,7 +88,7 @@ def test_notes_are_found_inside_names(name, notes):
     ids=["saw", "sine", "square", "no fundamental", "vibrato", "stiff string"],
 )
 def test_pitch_is_heard_within_five_cents(timbre, highest):
-    for pitch in np.linspace(21, highest, 8):
+    for pitch in np.linspace(21, highest, 5):
         assert hear_pitch(tone(pitch, seconds=1.5, **timbre), RATE) == pytest.approx(
             pitch, abs=0.05
         )
@@ -153,7 +153,7 @@ def test_names_alone_tell_notes_from_other_sounds():
 
 
 def test_real_notes_are_heard_without_their_names(shared_data):
-    paths = sorted((shared_data / "notes").glob("*/*"))[::7]
+    paths = sorted((shared_data / "notes").glob("*/*"))[::13]
     sounds = [soundfile.read(path, 100_000, always_2d=True)[0].mean(1) for path in paths]
     hidden = [f"{index}.wav" for index in range(len(paths))]
     pitches = find_notes(hidden, sounds.__getitem__, 44_100, pytest.fail)

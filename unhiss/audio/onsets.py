@@ -38,6 +38,13 @@ def onset_strength(audio: np.ndarray, rate: int) -> np.ndarray:
     return np.concatenate(rises).astype(np.float64)
 
 
+def tame_opening(strength: np.ndarray) -> np.ndarray:
+    """Hold the first 50 ms to the strongest later onset: even steady noise starts with a bang."""
+    opening, rest = np.split(strength, [round(0.05 * FRAME_RATE)])
+    scale = min(1.0, rest.max(initial=0) / (opening.max() + 1e-12))
+    return np.concatenate([scale * opening, rest])
+
+
 def pick_onsets(strength: np.ndarray) -> Onsets:
     """The peaks of `strength` that are the highest within 30 ms, and are not tiny."""
     reach = round(0.03 * FRAME_RATE)
@@ -57,7 +64,7 @@ def attack_start(audio: np.ndarray, rate: int, seconds: float) -> int:
 
 def share_on_grid(audio: np.ndarray, rate: int, bpm: float) -> float:
     """The share of onset strength within 15 ms of a sixteenth, counted from sample 0."""
-    times, strengths = pick_onsets(onset_strength(audio, rate))
+    times, strengths = pick_onsets(tame_opening(onset_strength(audio, rate)))
     sixteenth = 15 / bpm
     on_grid = abs(times - sixteenth * np.round(times / sixteenth)) <= 0.015
     return float(strengths[on_grid].sum() / strengths.sum()) if len(times) else 0.0

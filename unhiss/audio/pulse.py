@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unhiss.audio.onsets import FRAME_RATE
+from unhiss.audio.onsets import FRAME_RATE, tame_opening
 
 _SECONDS = 60
 # Lags in beats at which a rhythm meets itself again, swung or not, and what each counts for.
@@ -14,10 +14,7 @@ class Pulse:
     """The autocorrelation of a sound's onset strength."""
 
     def __init__(self, strength: np.ndarray) -> None:
-        strength = strength[: round(_SECONDS * FRAME_RATE)].copy()
-        # A file that is cut from a longer sound starts with a false onset, which would dwarf all.
-        opening = round(0.05 * FRAME_RATE)
-        strength[:opening] = np.minimum(strength[:opening], strength[opening:].max(initial=0))
+        strength = tame_opening(strength[: round(_SECONDS * FRAME_RATE)])
         blur = np.hanning(round(0.03 * FRAME_RATE) | 1)  # Players are not exact.
         wave = np.convolve(strength, blur)[len(blur) // 2 :][: len(strength)]
         wave -= wave.mean()
