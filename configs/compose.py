@@ -19,7 +19,8 @@ def check_used(config: Config, names: Sequence[str]) -> None:
         if name in KEYS and not config.uses(name):
             group = name.split(".")[0]
             chosen = config.model.backbone if group == "model" else config.diffusion.process
-            chosen = "bands" if name == "model.tokens" and config.has_bands else chosen
+            if name == "model.tokens" and config.is_compact:
+                chosen = config.model.representation
             raise InputError(
                 f"{name} belongs to {' and '.join(KEYS[name].rule.only)}, but this run uses "
                 f"{chosen}. Drop the key, or choose another {group}=."

@@ -53,6 +53,10 @@ _SET_BY_GROUP = {
 }
 
 
+def is_instrument(export: object) -> bool:
+    return str(export).lower().endswith(".sfz")
+
+
 def network_keys(config: Config) -> list[str]:
     """Those that the weights depend on, with the ones that the config's plugins added."""
     added = (name for name in config.settings() if name not in BUILT_IN_KEYS)

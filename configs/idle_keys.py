@@ -33,6 +33,7 @@ def _rules(
 ) -> Iterator[tuple[str, bool, str]]:
     """How the keys start, whether they are idle here, and why."""
     train, model, generate = config.train, config.model, config.generate
+    is_guided = bool({*model.conditioners} - {"pitch", "tempo"})
     yield (
         "train. augment. dataset.labels dataset.mel_path",
         not is_training and "generate.checkpoint" in typed and not config.evaluate.samples,
@@ -46,13 +47,13 @@ def _rules(
     )
     yield (
         "generate.guidance train.label_dropout",
-        not (has_labels or model.conditioners),
+        not (has_labels or is_guided),
         "this model has no labels to guide towards",
     )
     yield "generate.guidance_max_sigma", generate.guidance == 1, "generate.guidance is 1"
     yield (
         "generate.guidance",
-        generate.input is not None and generate.label is None and not model.conditioners,
+        generate.input is not None and generate.label is None and not is_guided,
         "an input has no label unless generate.label gives it one",
     )
     if not is_training:
@@ -62,7 +63,9 @@ def _rules(
     yield "train.ema_beta", train.ema != "classic", "it needs train.ema=classic"
     yield "train.sigma_rels", train.ema == "classic", "train.ema=classic goes by train.ema_beta"
     yield "train.snapshot_gb", train.ema != "posthoc", "only train.ema=posthoc keeps snapshots"
-    yield "train.example_seconds augment.transpose", space != "bands", "this model has no bands"
+    yield "train.example_seconds", space != "bands", "this model has no bands"
+    yield "augment.transpose", space not in ("bands", "beats"), "this model has no bands"
+    yield "dataset.captions", "prompt" not in model.conditioners, "it is for experiment=text"
     yield "model.exponent", space == "waveform", "a waveform has no magnitudes"
     yield "augment.polarity", space == "magnitudes", "magnitudes are the same either way up"
     yield "model.mel_upsample", config.conditioners == ["label"], "this model takes no mel"

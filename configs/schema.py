@@ -10,6 +10,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from unhiss.audio.notes import parse_notes
 from unhiss.configs.spans import parse_spans
 from unhiss.errors import InputError, suggest
 from unhiss.keys import Key, find_key, key, keys_of
@@ -24,7 +25,9 @@ _CONTINUOUS = ("edm", "v", "flow")
 _MEL_STYLES = ("tacotron2", "hifigan", "vocos", "diffwave")
 _MEL_AXES = ("auto", "bins_first", "frames_first")
 _LARGEST_SEED = 2**63 - 1
-MOST_SEMITONES = 6
+MOST_SEMITONES, MOST_BARS = 6, 64
+# The representations that take something out of a sound, and the conditioner that puts it back.
+_EXACT = {"harmonics": ("pitch", "instrument"), "beats": ("tempo", "loops")}
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,8 @@ class AugmentConfig:
     erase: float = key(0.0, "Hide a span of up to this share of each mel condition.", 0, 1)
     transpose: int | None = key(
         None,
-        "For bands: also learn each sound this many semitones up and down. The network is told, "
-        "so its output keeps the pitch. Null: by how little data there is.",
+        "For bands and loops: also learn each sound this many semitones up and down. Bands are "
+        "told, so their output keeps the pitch. Null: by how little data there is.",
         0,
         MOST_SEMITONES,
     )
@@ -121,12 +124,15 @@ class ModelConfig:
     auto: bool = key(False, "Let a new run choose its model; `model=auto` sets it.")
     unconditional: bool = key(True, "False conditions the network on mels: a vocoder.")
     conditioners: list[str] = key(
-        [], "More things to tell the network.", choices=("prompt",), part="conditioner"
+        [],
+        "More things to tell the network.",
+        choices=("pitch", "tempo", "prompt"),
+        part="conditioner",
     )
     representation: str = key(
         "magnitudes",
         "Where noise is added.",
-        choices=("magnitudes", "bands", "complex", "waveform"),
+        choices=("magnitudes", "bands", "harmonics", "beats", "complex", "waveform"),
     )
     exponent: float = key(
         0.25, "Spectral magnitudes are raised to this power.", 0.05, 1, only=_FRAME
@@ -350,7 +356,7 @@ class GenerateConfig:
         choices=("auto", "wav16", "wav24", "float", "flac16", "flac24"),
     )
     export: str | None = key(
-        None, "Write the model to this `.safetensors` file, with these settings, and no audio."
+        None, "Write the model to this `.safetensors` file, or an instrument to this `.sfz` file."
     )
     mel_style: str | None = key(
         None, "The convention of the mel files. Null: the model's own.", choices=_MEL_STYLES
@@ -365,8 +371,8 @@ class GenerateConfig:
     output_dir: str | None = key(None, "Where audio goes. Null: `waveforms/<step>` in the run.")
     n_samples: int | None = key(
         None,
-        "Sounds in all, or of each input; 0 turns previews off. Null: 1 with `input` or `seconds`, "
-        "else 8, or one a label up to 32.",
+        "Sounds in all, or of each input or note; 0 turns previews off. Null: 1 with `input`, "
+        "`note` or `seconds`, else 8, or one a label up to 32.",
         0,
         10**7,
     )
@@ -381,7 +387,9 @@ class GenerateConfig:
     bpm: float | None = key(
         None, "A loop's tempo. Null: the input's, or the data's usual.", 30, 300
     )
-    bars: int | None = key(None, "A loop's bars of four beats. Null: the input's, or 2.", 1, 64)
+    bars: int | None = key(
+        None, "A loop's bars of four beats. Null: the input's, or 2.", 1, MOST_BARS
+    )
     prompt: str | None = key(None, "A description of the sound, for a model of `experiment=text`.")
     negative_prompt: str | None = key(None, "A description to steer away from.")
     guidance: float = key(2.0, "How hard to push towards what is asked for; 1 is none.", 0, 100)
@@ -509,6 +517,16 @@ class Config:
         return self.model.representation == "bands"
 
     @property
+    def is_exact(self) -> bool:
+        """Whether it makes notes of an exact pitch, or loops of an exact tempo."""
+        return self.model.representation in _EXACT
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether it learns from frames that were computed once."""
+        return self.has_bands or self.is_exact
+
+    @property
     def is_paired(self) -> bool:
         """Whether each sound is rendered from an input, rather than made up."""
         return "mel" in self.conditioners
@@ -536,7 +554,7 @@ class Config:
             return True
         if name == "model.exponent" and self.model.representation != "waveform":
             return True
-        if name == "model.tokens" and (self.has_bands or self.is_paired):
+        if name == "model.tokens" and (self.is_compact or self.is_paired):
             return False  # Their tokens have a fixed duration.
         if name not in BUILT_IN_KEYS:
             return False
@@ -554,8 +572,16 @@ class Config:
             raise InputError(
                 f"{model.backbone} works on samples. Set model.representation=waveform."
             )
-        if self.has_bands:
-            self._check_bands()
+        if self.is_compact:
+            self._check_compact()
+        for space, (name, experiment) in _EXACT.items():
+            if (model.representation == space) != (name in model.conditioners):
+                raise InputError(
+                    f"model.representation={space} and model.conditioners=[{name}] need each "
+                    f"other. experiment={experiment} sets both."
+                )
+        if self.generate.note is not None:
+            parse_notes(self.generate.note)
         if len(set(self.conditioners)) < len(self.conditioners):
             raise InputError(f"model.conditioners={model.conditioners} repeats one. Drop that.")
         if self.is_paired:
@@ -583,13 +609,15 @@ class Config:
                 "Set both or neither."
             )
 
-    def _check_bands(self) -> None:
-        usual = Config()
+    def _check_compact(self) -> None:
+        usual, space = Config(), self.model.representation
         names = [f"augment.{name}" for name in vars(self.augment) if name != "transpose"]
         for name in (*names, "model.unconditional"):
             if self.get(name) != usual.get(name):
-                raise InputError(f"{name} does not go with bands, which are computed only once.")
-        if self.dataset.crop == "onset":
+                raise InputError(f"{name} does not go with {space}, which are computed only once.")
+        if space == "harmonics" and self.dataset.channels != 1:
+            raise InputError("An instrument's notes are mono. Set dataset.channels=1.")
+        if self.has_bands and self.dataset.crop == "onset":
             raise InputError("dataset.crop=onset does not go with bands, which have no start.")
 
     def _check_vocoder(self) -> None:

@@ -59,6 +59,14 @@ def read_index(path: Path) -> Any:
     return None
 
 
+def remembered(root: Path, name: str, keys: Sequence[str], compute: Callable[[], Any]) -> Any:
+    """Plain values about the files of `root`, computed again only when `keys` change."""
+    path, key = cache_folder(root) / f"{name}.index", digest(*keys)
+    if (stored := read_index(path)) is None or stored[0] != key:
+        write_index(path, stored := (key, compute()))
+    return stored[1]
+
+
 def warn_of_damage(path: Path) -> None:
     warnings.warn(f"The cache file {path} is damaged, and is being rebuilt.", stacklevel=2)
 

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from unhiss.data.examples import Examples
 from unhiss.data.frame_crops import FrameCrops
 from unhiss.data.segments import RawBatch, Segments
 from unhiss.errors import InputError
 
+Source = Segments | FrameCrops | Examples
 _Numbered = tuple[list[int], RawBatch]
 
 
@@ -44,7 +46,7 @@ def in_batches(numbers: range, size: int) -> list[range]:
 
 
 def load_batches(
-    segments: Segments | FrameCrops,
+    segments: Source,
     plan: Iterable[Sequence[int]],
     device: torch.device,
     num_workers: int = 0,
@@ -66,7 +68,7 @@ def load_batches(
     for numbers, raw in move(loader if num_workers else _read_ahead(loader), device):
         audio = (raw.samples.float() * raw.gains[..., None, None]).sum(1)
         batch = Batch(numbers, audio, raw.clips, raw.shares)
-        if isinstance(segments, FrameCrops):
+        if not isinstance(segments, Segments):
             yield batch._replace(semitones=raw.semitones[:, 0])
         else:
             erased = raw.erased if segments.augmentation.erase else None

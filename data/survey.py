@@ -135,7 +135,8 @@ def choose_channels(clips: Sequence[Clip]) -> int:
     return 2 if 2 * sum(clip.is_stereo for clip in clips) >= len(clips) else 1
 
 
-def choose_segment_length(clips: Sequence[Clip], rate: int) -> int:
-    """Long enough for four sounds in five, within `SEGMENT_SECONDS`."""
-    seconds = np.clip(np.quantile([clip.seconds for clip in clips], 0.8), *SEGMENT_SECONDS)
+def choose_segment_length(clips: Sequence[Clip], rate: int, are_notes: bool = False) -> int:
+    """Long enough for four sounds in five, within `SEGMENT_SECONDS`. Notes get a second more."""
+    shortest, longest = SEGMENT_SECONDS
+    seconds = np.clip(np.quantile([x.seconds for x in clips], 0.8), shortest, longest + are_notes)
     return int(np.ceil(seconds * rate / 256)) * 256

@@ -1,7 +1,5 @@
 """A compact representation for long sounds: narrow bands, their attacks and their stereo image."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
 
@@ -10,7 +8,7 @@ from unhiss.diffusion.attacks import Attacks, power_of
 from unhiss.diffusion.filter_banks import pitch_bank
 from unhiss.diffusion.panorama import SIDE_SHARE, Panorama, middle_and_side
 from unhiss.diffusion.phase import Given, mel_projection, retrieve_phase, steady_partials
-from unhiss.diffusion.representations import Representation
+from unhiss.diffusion.representations import Compact
 
 _STAGES = ((8, 16), (4, 6), (2, 3), (1, 1))
 _ATTACK_ROUNDS = 2
@@ -18,24 +16,29 @@ _DECONVOLUTIONS, _CONTRAST = 8, 1.5
 _FRAMES_AT_ONCE = 512  # More only leave a CPU's cache.
 
 
-class Bands(Representation):
+class Bands(Compact):
     """A frame has about 240 values at 44.1 kHz in stereo, where `Magnitudes` would have 6,147."""
 
-    VERSION = 1  # Of `analyse`, whose results are cached.
     weights: Tensor
 
     def __init__(self, channels: int, stft: Stft, rate: int, exponent: float) -> None:
-        super().__init__(channels)
-        self.stft, self.exponent = stft, exponent
-        self.bank = pitch_bank(rate, stft.filter_length)
-        self.attacks = Attacks(stft, rate, exponent)
+        bank, attacks = pitch_bank(rate, stft.filter_length), Attacks(stft, rate, exponent)
+        sizes = [len(bank), attacks.features, Panorama.features * (channels - 1)]
+        super().__init__(channels, sum(sizes))
+        self.stft, self.exponent, self._sizes = stft, exponent, sizes
+        self.bank, self.attacks = bank, attacks
         self.panorama = Panorama(stft, rate) if channels == 2 else None
-        self._sizes = [len(self.bank), self.attacks.features, Panorama.features * (channels - 1)]
-        self.mean, self.std = torch.zeros(sum(self._sizes), 1), torch.ones(sum(self._sizes), 1)
         self.register_buffer("weights", torch.tensor([1, SIDE_SHARE][:channels]), persistent=False)
 
     def shape(self, length: int) -> tuple[int, int]:
         return sum(self._sizes), self.stft.frames(length)
+
+    def heights(self) -> Tensor:
+        """The middle of each row's band, as a share of the highest frequency."""
+        banks = [self.bank, self.attacks.bank, *([self.panorama.bank] * 2 if self.panorama else [])]
+        rows = [x.filters @ torch.linspace(0, 1, len(x.shares)) for x in banks]
+        rows[1] = rows[1].repeat_interleave(self.attacks.features // len(rows[1]))
+        return torch.cat(rows)
 
     def analyse(self, audio: Tensor) -> Tensor:
         """The frames before they are standardised. Those of silence are zeros."""
@@ -47,22 +50,6 @@ class Bands(Representation):
             self.attacks.measure(audio, self.weights, spectrum.shape[-1]),
         ]
         return torch.cat([*parts, self.panorama.measure(spectrum)] if self.panorama else parts, 1)
-
-    def of_batch(self, data: Tensor, mel: Tensor | None) -> Tensor:
-        """The loader gives frames from `analyse`."""
-        return (data - self.mean) / self.std
-
-    def fit(self, batches: Iterable[tuple[Tensor, Tensor | None]]) -> None:
-        """Divide each row by the root of its deviation: quiet bands count, and loud ones more."""
-        count, sums = 0, torch.zeros(2, *self.mean.shape, dtype=torch.float64)
-        for frames, _ in batches:
-            frames = frames.cpu().double()
-            count += frames[:, 0].numel()
-            sums += torch.stack([frames, frames.square()]).sum((1, 3))[..., None]
-        mean, square = sums / count
-        deviation = (square - mean**2).clamp(min=1e-8).sqrt()
-        self.mean.copy_(mean)
-        self.std.copy_((deviation * deviation.mean()).sqrt())
 
     def _analyse(self, audio: Tensor, mel: Tensor | None) -> Tensor:
         return self.analyse(audio)

@@ -32,6 +32,12 @@ class FilterBank(nn.Module):
         return len(self.filters)
 
 
+def between_frames(values: Tensor, places: Tensor) -> Tensor:
+    """[..., count] read at fractional `places` of any shape, and as its ends beyond them."""
+    places = places.clamp(0, values.shape[-1] - 1)
+    return values[..., places.long()].lerp(values[..., places.ceil().long()], places.frac())
+
+
 def pitch_bank(rate: int, size: int) -> FilterBank:
     """A band for each low bin, then nearly four to a semitone, then wider ones for the highs."""
     centres, hertz_a_bin = [1.0], rate / size

@@ -86,6 +86,32 @@ class Representation(nn.Module):
         self.std.fill_(math.sqrt(max(squares / count - mean**2, 1e-12)))
 
 
+class Compact(Representation):
+    """Frames that are computed once for each file, and standardised row by row."""
+
+    VERSION = 1  # Of the analyses, whose results are cached.
+
+    def __init__(self, channels: int, features: int) -> None:
+        super().__init__(channels)
+        self.mean, self.std = torch.zeros(features, 1), torch.ones(features, 1)
+
+    def of_batch(self, data: Tensor, mel: Tensor | None) -> Tensor:
+        """The loader gives frames that are not yet standardised."""
+        return (data - self.mean) / self.std
+
+    def fit(self, batches: Iterable[tuple[Tensor, Tensor | None]]) -> None:
+        """Divide each row by the root of its deviation: quiet bands count, and loud ones more."""
+        count, sums = 0, torch.zeros(2, *self.mean.shape, dtype=torch.float64)
+        for frames, _ in batches:
+            frames = frames.cpu().double()
+            count += frames[:, 0].numel()
+            sums += torch.stack([frames, frames.square()]).sum((1, 3))[..., None]
+        mean, square = sums / count
+        deviation = (square - mean**2).clamp(min=1e-8).sqrt()
+        self.mean.copy_(mean)
+        self.std.copy_((deviation * deviation.mean()).sqrt())
+
+
 class Waveform(Representation):
     def shape(self, length: int) -> tuple[int, int]:
         return self.channels, length

@@ -24,6 +24,7 @@ from unhiss.models.frame import (
 )
 
 _LOCAL_CHANNELS = 8
+_BARS_IN_A_PHRASE = 4  # The most that it learns. Longer loops are phrases that hear each other.
 
 
 class BandNetwork(nn.Module):
@@ -32,9 +33,12 @@ class BandNetwork(nn.Module):
     The transformer gives a mean and a deviation for each value, which Bayes' rule weighs against
     the noisy one. A token is too narrow to see that neighbouring values stray from their means
     together, so a convolution over 5 frames and 3 bands corrects both.
+
+    With `tokens_in_a_bar`, it makes loops: each token knows its place in the bar, and the last is
+    next to the first.
     """
 
-    estimates_clean = takes_known_frames = True
+    estimates_clean = True
 
     def __init__(
         self,
@@ -45,6 +49,7 @@ class BandNetwork(nn.Module):
         depth: int,
         frames_per_token: int,
         expansion: int,
+        tokens_in_a_bar: int = 0,
     ) -> None:
         super().__init__()
         self.frames_per_token, values = frames_per_token, features * frames_per_token
@@ -62,6 +67,10 @@ class BandNetwork(nn.Module):
         nn.init.constant_(self.log_std.bias, -1.0)
         self.local = nn.Conv2d(3, _LOCAL_CHANNELS, (5, 3), padding=(2, 1))
         self.correction = zeroed(nn.Linear(_LOCAL_CHANNELS, 2))
+        self.bar = (
+            nn.Parameter(0.5 * torch.randn(tokens_in_a_bar, width)) if tokens_in_a_bar else None
+        )
+        self.takes_known_frames = not tokens_in_a_bar
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return matrices_for_muon(self)
@@ -78,8 +87,12 @@ class BandNetwork(nn.Module):
         tokens = self.embed((x * (1 + level**2).rsqrt()).flatten(2)) + known[..., 0] @ self.known
         tokens = add_sequence(tokens, condition.sequence, self.sequence)
         turns = rotary_turns(tokens.shape[1], self._head_width, x.device)
+        if self.bar is not None:
+            places = torch.arange(tokens.shape[1], device=x.device)
+            tokens = tokens + self.bar[places % len(self.bar)]
+            turns = turns[:, places % (_BARS_IN_A_PHRASE * len(self.bar))]
         for block in self.blocks:
-            tokens = block(tokens, context, turns)
+            tokens = block(tokens, context, turns, self.bar is not None)
         tokens = modulated_norm(tokens, *self.modulation(context)[:, None].chunk(2, dim=-1))
         mean = self.mean(tokens).view(x.shape).to(x.dtype)
         log_std = self.log_std(tokens)[:, :, None].to(x.dtype)

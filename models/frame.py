@@ -67,7 +67,9 @@ class Block(nn.Module):
         self.up = nn.Linear(width, expansion * width)
         self.down = zeroed(nn.Linear(expansion * width, width, bias=False))
 
-    def forward(self, tokens: Tensor, context: Tensor, turns: Tensor | None = None) -> Tensor:
+    def forward(
+        self, tokens: Tensor, context: Tensor, turns: Tensor | None = None, is_loop: bool = False
+    ) -> Tensor:
         scale, shift, mlp_scale, mlp_shift = self.modulation(context)[:, None].chunk(4, dim=-1)
         qkv = self.qkv(modulated_norm(tokens, scale, shift))
         qkv = rearrange(qkv, "b n (part h d) -> part b h n d", part=3, d=self._head_width)
@@ -76,7 +78,7 @@ class Block(nn.Module):
 
         hidden = modulated_norm(tokens, mlp_scale, mlp_shift)
         # A depthwise convolution, as shifted sums: Conv1d would need two transposes.
-        padded = F.pad(hidden, (0, 0, 1, 1))
+        padded = F.pad(hidden, (0, 0, 1, 1), "circular" if is_loop else "constant")
         hidden = hidden.addcmul(padded[:, :-2], self.taps[0]).addcmul(padded[:, 2:], self.taps[1])
         return tokens + self.down(F.silu(self.up(hidden)))
 

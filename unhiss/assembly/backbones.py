@@ -10,6 +10,7 @@ from unhiss.audio.format import AudioFormat
 from unhiss.audio.mel import MEL_STYLES
 from unhiss.condition import Sizes
 from unhiss.configs.schema import options_of
+from unhiss.diffusion.beats import STEPS_IN_A_BAR, frames_in_a_step
 from unhiss.errors import InputError
 from unhiss.models.band_network import BandNetwork
 from unhiss.models.frame import FrameNetwork
@@ -31,8 +32,11 @@ def frame(sizes: Sizes, settings: Mapping[str, Any]) -> nn.Module:
     if space == "bands":
         grouped = max(1, round(_TOKEN_SECONDS * audio.sampling_rate / audio.hop_length))
         return BandNetwork(frames_per_token=grouped, **shared)
+    if space == "beats":
+        step = frames_in_a_step(audio.sampling_rate, audio.hop_length)
+        return BandNetwork(frames_per_token=step, tokens_in_a_bar=STEPS_IN_A_BAR, **shared)
     if settings["model.unconditional"]:
-        grouped = min(4, -(-frames // settings["model.tokens"]))
+        grouped = 4 if space == "harmonics" else min(4, -(-frames // settings["model.tokens"]))
         return FrameNetwork(
             frames=frames,
             frames_per_token=2 * audio.hop_length if space == "waveform" else grouped,

@@ -11,9 +11,11 @@ from unhiss.conditioning.conditioning import Conditioning
 from unhiss.configs.schema import Config, options_of
 from unhiss.data.frame_crops import SHORTEST_SECONDS
 from unhiss.diffusion.bands import Bands
+from unhiss.diffusion.beats import Beats
 from unhiss.diffusion.continuous import EDM, RectifiedFlow, VPrediction
 from unhiss.diffusion.ddpm import DDPM
 from unhiss.diffusion.diffusion import Diffusion
+from unhiss.diffusion.harmonics import Harmonics
 from unhiss.diffusion.process import Process
 from unhiss.diffusion.representations import ComplexSpectrum, Magnitudes, Representation, Waveform
 from unhiss.registry import find_part
@@ -43,9 +45,12 @@ def build_representation(config: Config) -> Representation:
     audio = AudioFormat.of(config.settings())
     if config.model.representation == "waveform":
         return Waveform(audio.channels)
-    if config.has_bands:
-        return Bands(audio.channels, audio.stft(), audio.sampling_rate, config.model.exponent)
-    log_mel = build_mel(config.settings()) if "mel" in config.conditioners else None
+    if config.model.representation == "harmonics":
+        return Harmonics(audio.sampling_rate, config.model.exponent)
+    if config.is_compact:
+        bands = Bands(audio.channels, audio.stft(), audio.sampling_rate, config.model.exponent)
+        return bands if config.has_bands else Beats(bands, audio.sampling_rate)
+    log_mel = build_mel(config.settings()) if config.is_paired else None
     parts = audio.channels, log_mel.stft if log_mel else audio.stft(), config.model.exponent
     if config.model.representation == "complex":
         return ComplexSpectrum(*parts, log_mel)

@@ -13,7 +13,8 @@ from unhiss.errors import InputError
 def choose_format(config: Config, clips: list[Clip], rate: int) -> Config:
     """What is left of it once the rate and the channels are set."""
     dataset = config.dataset
-    length = dataset.segment_length or choose_segment_length(clips, rate)
+    are_notes = config.model.representation == "harmonics"
+    length = dataset.segment_length or choose_segment_length(clips, rate, are_notes)
     usual = max(usual_window(rate), dataset.win_length or 0)
     size = dataset.filter_length or usual
     window = dataset.win_length or size
@@ -48,7 +49,7 @@ def choose_noise_levels(config: Config) -> Config:
         return config
     if config.has_bands:  # Their crops are of every length.
         mean, highest = 0.8, 120.0
-    elif config.model.representation == "magnitudes":
+    elif config.model.representation in ("magnitudes", "harmonics", "beats"):
         length = AudioFormat.of(config.settings()).segment_length
         highest = math.sqrt(math.prod(build_representation(config).shape(length)))
         mean = math.log(highest) - 3.3

@@ -1,5 +1,6 @@
 """From the `dataset.` keys to segments for training and validation."""
 
+import re
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,8 @@ from unhiss.assembly.band_choices import choose_for_bands
 from unhiss.assembly.build import clip_length
 from unhiss.assembly.choices import choose_format, choose_noise_levels
 from unhiss.audio.format import AudioFormat, build_mel
+from unhiss.audio.pitch import looks_like_notes
+from unhiss.audio.tempo_tags import looks_like_loops
 from unhiss.conditioning.base import Files
 from unhiss.configs.schema import Config, DatasetConfig
 from unhiss.data import splits
@@ -31,6 +34,7 @@ from unhiss.paths import user_path
 
 _LONG_SECONDS = 120
 _TRACK_SECONDS = 30
+_NOTE_OR_TEMPO = re.compile(r"[a-g][#sb♯♭]?-?\d?|(bpm\W?)?[\d.]+(\W?bpm)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -95,10 +99,23 @@ class Recordings:
         paths = [clip.path for clip in self.clips]
         source = "none" if self._config.is_paired and dataset.labels == "auto" else dataset.labels
         self._file_labels = assign_labels(self.root, paths, source, report, copies, raw)
+        if self._config.is_exact and source == "auto" and _are_notes_or_tempi(self._file_labels):
+            self._file_labels = [None] * len(paths)
         self.labels = sorted({label for label in self._file_labels if label})
         self._corpus: Corpus | None = None
         self._by_time = np.zeros(len(paths), bool)
         self._held_out = np.array(self._split(dataset, paths))
+
+    def advice(self) -> str | None:
+        """For a folder whose names say that another experiment would serve it better."""
+        paths, config = [clip.path for clip in self.clips], self._config
+        if config.is_exact or config.is_paired or config.model.conditioners:
+            return None
+        if looks_like_notes(paths):
+            return "These look like notes. With experiment=instrument you can ask for any pitch."
+        if looks_like_loops(paths):
+            return "These look like loops. With experiment=loops you can ask for any tempo."
+        return None
 
     def _split(self, dataset: DatasetConfig, paths: list[str]) -> list[bool]:
         if dataset.holdout:
@@ -227,6 +244,11 @@ class Recordings:
             f"{audio.segment_length} samples ({audio.segment_length / rate:.2f} s)"
         )
         self._report(f"Labels: {abridge(self.labels, 20) or 'none'}")
+
+
+def _are_notes_or_tempi(labels: Sequence[str | None]) -> bool:
+    found = [bool(_NOTE_OR_TEMPO.fullmatch(label)) for label in labels if label]
+    return 2 * sum(found) > len(found)
 
 
 def _report_faults(clips: Sequence[Clip], report: Callable[[str], None]) -> None:

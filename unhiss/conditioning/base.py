@@ -28,6 +28,10 @@ class Files:
     training: Segments
     validation: Segments | None
 
+    @property
+    def names(self) -> list[str]:
+        return [path.relative_to(self.root).as_posix() for path in self.paths]
+
     def audio(self, number: int) -> Tensor:
         """All of `paths[number]` as [channels, samples], at the rate and level of training."""
         corpus = self.training.corpus
@@ -94,8 +98,10 @@ class Conditioner:
         """The values to guide away from. None is "not told"."""
         return None
 
-    def _met(self, request: Request, count: int, generate: Generate) -> dict[str, list[bool]]:
-        """Ask for about `count` sounds, and say by each figure's name which were as asked."""
+    def _met(
+        self, request: Request, count: int, generate: Generate
+    ) -> Mapping[str, Sequence[float]]:
+        """Ask for about `count` sounds, and say by each figure's name how far each was as asked."""
         return {}
 
 

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from unhiss.condition import Condition
-from unhiss.conditioning import label, mel, prompt, shift  # noqa: F401 (They register themselves.)
+from unhiss.conditioning import label, mel, pitch, prompt, shift, tempo  # noqa: F401 (They register.)
 from unhiss.conditioning.base import Conditioner, Files, Generate, Paired
+from unhiss.conditioning.exact import Exact
 from unhiss.conditioning.request import ASKING_KEYS, Place, Request
 from unhiss.configs.schema import Config
 from unhiss.data.loader import Batch
@@ -28,6 +29,7 @@ class Conditioning:
             for name in config.conditioners
         }
         self.paired = next((x for x in self._all.values() if isinstance(x, Paired)), None)
+        self.exact = next((x for x in self._all.values() if isinstance(x, Exact)), None)
 
     @property
     def _told(self) -> dict[str, Conditioner]:
@@ -115,9 +117,15 @@ class Conditioning:
     def title(self, request: Request, number: int) -> str:
         return ", ".join(filter(None, (x._title(request, number) for x in self._all.values())))
 
-    def met(self, request: Request, count: int, generate: Generate) -> dict[str, list[bool]]:
+    def met(self, request: Request, count: int, generate: Generate) -> dict[str, Sequence[float]]:
         figures = (part._met(request, count, generate) for part in self._all.values())
         return {name: results for found in figures for name, results in found.items()}
+
+    def labels_in_turn(self, request: Request) -> tuple[str, ...]:
+        """Each that the request goes through, once."""
+        count = 1 if request.is_morph else len(request.labels_in_turn) or self.usual_count()
+        labels = (self.label(request, number) for number in range(count))
+        return tuple(dict.fromkeys(filter(None, labels)))
 
     def usual_count(self) -> int:
         return max(part._usual_count() for part in self._all.values())

@@ -18,6 +18,14 @@ ASKING_KEYS = {
 }
 
 
+class Cue(NamedTuple):
+    """One note to play."""
+
+    label: str | None
+    note: int  # MIDI
+    take: int  # How many like it come before.
+
+
 @dataclass(frozen=True)
 class Request(GenerateConfig):
     """The `generate.` keys, once settled, with the sounds and frames that they name."""
@@ -27,6 +35,8 @@ class Request(GenerateConfig):
     source: Source | None = None
     track: Track | None = None
     labels_in_turn: tuple[str, ...] = ()  # In place of all of the model's.
+    cues: tuple[Cue, ...] = ()  # For an instrument, one for each sound.
+    heard: Any = None  # The pitch or the tempo of `source`, once it has been found.
 
     @classmethod
     def of(cls, config: Config, **more: Any) -> "Request":
@@ -39,6 +49,10 @@ class Request(GenerateConfig):
         if name in self.added:
             return self.added[name]
         return getattr(self, name.removeprefix("generate."))
+
+    def take(self, number: int) -> int:
+        """What decides a sound's noise. An instrument's notes share theirs, so that they match."""
+        return self.cues[number].take if self.cues else number
 
     @property
     def is_morph(self) -> bool:

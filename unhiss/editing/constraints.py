@@ -1,5 +1,6 @@
 """What a window's frames must keep to while they are sampled, and for how long."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -40,6 +41,12 @@ class Constraint(NamedTuple):
         return torch.where(is_kept, torch.where(is_old, OUTLINE_SIGMA, math.inf), 0.0)
 
 
+def level_of(diffusion: Diffusion, strength: float) -> float:
+    """The noise level from which a variation of this strength starts."""
+    highest, *_, lowest = diffusion.process.levels(diffusion.process.default_steps).tolist()
+    return lowest * (highest / lowest) ** strength if strength < 1 else math.inf
+
+
 def constraint_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Constraint | None:
     """None for a window with nothing in it yet."""
     representation, is_blank, is_new = diffusion.representation, window.is_blank, window.newness > 0
@@ -54,11 +61,7 @@ def constraint_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> 
         is_new = is_new[(hop * torch.arange(source.shape[-1])).clamp(max=len(is_new) - 1)]
     is_blank, is_new = is_blank.to(source.device), is_new.to(source.device)
 
-    highest, *_, lowest = diffusion.process.levels(diffusion.process.default_steps).tolist()
-
-    def level(strength: float) -> float:
-        return lowest * (highest / lowest) ** strength if strength < 1 else math.inf
-
+    level = functools.partial(level_of, diffusion)
     release = torch.where(is_new & (window.strength > 0), level(window.strength), 0.0)
     guess, gradual = source, torch.full_like(release, math.inf)
     if isinstance(representation, Magnitudes) and not is_blank.all():

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unhiss.audio.mono import mono
 from unhiss.audio.repairs import LOUDEST, RESCALED, integer_bits
 from unhiss.data.decode import UnusableAudio, read_blocks
 from unhiss.errors import InputError
@@ -57,6 +58,17 @@ class Source(NamedTuple):
             return self
         warnings.warn(f"{self.name} {RESCALED.format(bits)}", stacklevel=2)
         return self._replace(audio=self.audio / 2 ** (bits - 1))
+
+    def resembled_by(self, sound: Tensor, length: int) -> Tensor:
+        """A note or a loop [channels, samples], with these channels and this level.
+
+        It is resampled to `length` by its spectrum, which leaves a loop's join whole.
+        """
+        sound = sound if len(sound) == len(self.audio) else mono(sound).expand(len(self.audio), -1)
+        if sound.shape[1] != length:
+            sound = torch.fft.irfft(torch.fft.rfft(sound), length)
+        level = self.audio[:, :length].square().mean().sqrt()
+        return sound * level / sound.square().mean().sqrt().clamp(min=1e-12)
 
     def exact_format(self) -> str:
         """The smallest `generate.format` that holds these samples as they are."""

@@ -14,7 +14,8 @@ from unhiss.editing.sources import Source
 from unhiss.errors import InputError
 
 FADE_SECONDS = 0.01  # On either side of a span, and outside it.
-_USUAL_STRENGTH = 0.5
+USUAL_STRENGTH = 0.5
+NO_INPUT = "{} changes a sound, and none is given. Set generate.input."
 _SEAM_SECONDS = 0.1  # What an input gives up at its end to become a loop.
 Spans = list[tuple[float, float]]
 
@@ -44,7 +45,7 @@ class Timeline:
         )
         if source is None and (spans or strength is not None):
             key = "generate.inpaint" if spans else "generate.strength"
-            raise InputError(f"{key} changes a sound, and none is given. Set generate.input.")
+            raise InputError(NO_INPUT.format(key))
         if source and length < given:
             raise InputError(
                 f"generate.seconds={settings.seconds:g} would cut {source.name}, which lasts "
@@ -56,7 +57,7 @@ class Timeline:
                 f"{given / rate:.6g} s. Give times in seconds."
             )
         if source and strength is None and not (spans or settings.seconds or settings.loop):
-            strength = _USUAL_STRENGTH
+            strength = USUAL_STRENGTH
         made, varied = (spans, []) if strength is None else ([], spans or [(0, given / rate)])
         if length > given:
             made = [*made, (given / rate, length / rate)]
@@ -105,3 +106,8 @@ def excerpt(audio: Tensor, start: int, count: int) -> Tensor:
     """[..., count] from sample `start`, with zeros past the end."""
     part = audio[..., start : start + count]
     return F.pad(part, (0, count - part.shape[-1]))
+
+
+def at_least(audio: Tensor, count: int) -> Tensor:
+    """[..., samples], repeated until it has `count` of them, as a short loop would be."""
+    return audio.tile(-(-count // audio.shape[-1]))

@@ -102,9 +102,11 @@ def _score_samples(opened: Opened, model: Model) -> Report:
         more = generate(missing, max(len(missing), count * len(missing) // len(model.labels)))
 
     def say(flaw: Verdict | None) -> str:
+        if flaw is Verdict.COPYING and config.model.representation == "harmonics":
+            flaw = None  # Notes should be as they were recorded.
         if flaw is None and opened.run:
             flaw = trend(History(opened.run.path), opened.checkpoint.step)
-        needs_bands = real_sets.source.copy_test is OF_PASSAGES and not config.has_bands
+        needs_bands = real_sets.source.copy_test is OF_PASSAGES and not config.is_compact
         return flaw.sentence(needs_bands) if flaw else of_samples(flaw)
 
     report = score(samples, "model", real_sets, embedding, more, say)
@@ -198,6 +200,8 @@ def _real_audio(opened: Opened) -> tuple[RealAudio, RealAudio | None]:
     config = opened.config
     if config.evaluate.reference is None:
         training, held_out = run_audio(opened.checkpoint)
+        if held_out is None and config.is_exact:  # Whether a request is met needs none.
+            return training, None
         if held_out is None:
             raise InputError(
                 "This run held no audio out, so it has none to be measured against. Pass "

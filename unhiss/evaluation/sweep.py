@@ -11,6 +11,7 @@ from torch import Tensor
 from unhiss.assembly.build import build_process
 from unhiss.configs.identity import KEPT_FROM_TRAINING
 from unhiss.configs.schema import Config
+from unhiss.editing.timeline import at_least
 from unhiss.errors import InputError
 from unhiss.evaluation.centring import Centred
 from unhiss.evaluation.clips import NotFinite, halves
@@ -43,6 +44,8 @@ def generate_like(model: Model, labels: Sequence[str | None], count: int) -> Ite
     request = model._request(model._config)
     request = dataclasses.replace(request, n_samples=count, labels_in_turn=known)
     samples = pipeline.samples(pipeline.cut(request, pipeline.clip_length))
+    size = pipeline.clip_length
+    samples = (x._replace(audio=at_least(x.audio, size)[:, :size]) for x in samples)
     return iter(progress(samples, total=count, unit="sound"))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from unhiss.configs.command_line import parse_command
-from unhiss.configs.identity import SHAPING_KEYS
+from unhiss.configs.identity import SHAPING_KEYS, is_instrument
 from unhiss.configs.job import Job
 from unhiss.errors import exit_on_user_error
 
@@ -12,6 +12,7 @@ _ABOUT_SOUNDS = SHAPING_KEYS + tuple(
     f"generate.{name}"
     for name in "input mel_ format output_dir n_samples seed label note bpm bars prompt neg".split()
 )
+_ABOUT_NOTES = [f"generate.{name}" for name in "label note n_samples seed seconds".split()]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -24,8 +25,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _check(job: Job) -> None:
     job.refuse("evaluate.", "evaluate.py")
-    if job.config.generate.export is not None:
-        job.refuse(_ABOUT_SOUNDS, "making audio, not for generate.export")
+    if (export := job.config.generate.export) is not None:
+        keys = (x for x in _ABOUT_SOUNDS if not (is_instrument(export) and x in _ABOUT_NOTES))
+        job.refuse(tuple(keys), "making audio, not for generate.export")
 
 
 def _generate(job: Job) -> Any:

@@ -1,10 +1,8 @@
 """`generate.input`: a file of audio for each mel or recording, under the same name."""
 
 import dataclasses
-import itertools
 import warnings
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from unhiss.conditioning.mel_reader import is_mel_file
@@ -14,10 +12,12 @@ from unhiss.data.files import AUDIO_SUFFIXES, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES, mel_stem
 from unhiss.editing.sources import Source
 from unhiss.errors import InputError, abridge
+from unhiss.inference.keeping import numbered
 from unhiss.inference.outputs import Tally, with_progress, write_audio
 from unhiss.inference.pipeline import Pipeline
 from unhiss.inference.plan import Plan
 from unhiss.inference.provenance import encoding_for
+from unhiss.inference.takes_page import TakesPage
 from unhiss.log import log, progress
 from unhiss.paths import user_path
 
@@ -49,7 +49,7 @@ class Inputs:
 
     def render(self, folder: Path, step: int) -> str:
         """Write what can be written, and say what was. A bad file is an error only at the end."""
-        tally = Tally()
+        tally, page = Tally(), TakesPage(folder)
         failures: dict[str, InputError] = {}
         if folder.resolve() == self.root.resolve() and any(map(is_mel_file, self.paths)):
             if audio := [path for path in self.paths if not is_mel_file(path)]:
@@ -69,14 +69,23 @@ class Inputs:
                 continue
             count = sum(plan.count for plan in plans)
             endings = [f"_{number}" for number in range(count)] if count > 1 else [""]
+            if (exact := self._pipeline.conditioning.exact) and _asks_for_others(self._request):
+                endings = [f" {exact.tags(plans[0].request, x)['name']}" for x in range(count)]
             clashes = any(end and (names[path] + end).casefold() in taken for end in endings)
             takes = ((plan, x) for plan in plans for x in self._pipeline.run(plan.request))
             for ending, (plan, take) in zip(endings, takes, strict=True):
-                stems = _stems(folder, (path if clashes else names[path]) + ending)
+                stems = numbered(folder / ((path if clashes else names[path]) + ending))
                 encoding = encoding_for(plan, self._config, take, step, str(self.root / path))
-                write_audio(with_progress(take.chunks, plan), stems, encoding, tally, take.level)
+                chunks = with_progress(take.chunks, plan)
+                if (
+                    write_audio(chunks, stems, encoding, tally, take.level)
+                    and tally.last
+                    and ending
+                ):
+                    page.add(take.number, take.title, tally.last, encoding)
         place = tally.last if tally.written == 1 else folder
         summary = tally.notes() + ([f"Audio: {place}"] if tally.written else [])
+        summary += [f"Page:  {written}"] if (written := page.write()) else []
         if failures:
             lost = f"{len(failures)} of {len(self.paths)} files gave no audio: {abridge(failures)}."
             summary.insert(0, lost)
@@ -94,6 +103,11 @@ class Inputs:
         return list(map(self._pipeline.plan, requests))
 
 
+def _asks_for_others(request: Request) -> bool:
+    """Whether a note or a tempo in the input's name would mislead."""
+    return request.note is not None or request.bpm is not None
+
+
 def _output_names(paths: list[str]) -> dict[str, str]:
     """Each path without its ending, unless that is all that tells it from another."""
     stems = {
@@ -101,8 +115,3 @@ def _output_names(paths: list[str]) -> dict[str, str]:
     }
     uses = Counter(stem.casefold() for stem in stems.values())
     return {path: stem if uses[stem.casefold()] == 1 else path for path, stem in stems.items()}
-
-
-def _stems(folder: Path, name: str) -> Iterator[Path]:
-    yield folder / name
-    yield from (folder / f"{name} ({number})" for number in itertools.count(2))

@@ -11,6 +11,7 @@ from unhiss.assembly.build import describe
 from unhiss.atomic import check_writable
 from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
+from unhiss.configs.identity import is_instrument
 from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.precedence import is_sampling_key
 from unhiss.configs.schema import Config, GenerateConfig
@@ -19,6 +20,7 @@ from unhiss.data.mel_files import MEL_SUFFIXES
 from unhiss.editing.tracks import Track
 from unhiss.errors import InputError
 from unhiss.inference.inputs import Inputs
+from unhiss.inference.instrument import export_instrument
 from unhiss.inference.opening import open_job
 from unhiss.inference.outputs import write_takes
 from unhiss.inference.pipeline import Pipeline
@@ -45,6 +47,9 @@ def run_job(job: Job) -> None:
     has_inputs = asked.input is not None or (asked.mel_path is not None and asked.mel_name is None)
     inputs = Inputs(pipeline, config, request) if has_inputs else None
     log.info(describe(config, pipeline.diffusion.backbone, pipeline.conditioning))
+    if asked.export is not None and is_instrument(asked.export):
+        log.info(f"Instrument: {export_instrument(pipeline, request, user_path(asked.export))}")
+        return
     if asked.export is not None:
         pipeline.plan(_without_input(request, pipeline))
         check_writable(user_path(asked.export).parent, "Set generate.export to another place.")
@@ -57,7 +62,7 @@ def run_job(job: Job) -> None:
     devices = _devices(config.generate)[: 1 if inputs or plan.timeline else None]
     log.info(f"Generating on {', '.join(map(str, devices))} with {settings}")
 
-    labels = {pipeline.conditioning.label(request, x) for x in range(min(plan.count, 10_000))}
+    labels = {pipeline.conditioning.label(plan.request, x) for x in range(min(plan.count, 10_000))}
     places = {path_part(label) for label in labels if label}
     places = {path.rpartition("/")[0] for path in inputs.paths} if inputs else places
     usual = (opened.run or RunFolder(Path())).waveforms(step)
@@ -68,7 +73,7 @@ def run_job(job: Job) -> None:
     if request.is_morph:
         folder = _series_folder(folder, pipeline.conditioning.label(request, 0), request)
     takes = progress(pipeline.run(request, devices), total=plan.count, unit="sound")
-    written = write_takes(takes, plan, config, folder, step, has_previews=folder == usual)
+    written = write_takes(takes, plan, config, folder, step, folder == usual, with_page=True)
     if written.tally.broken:
         raise InputError(" ".join(written.tally.notes()))
     log.info(written.summary())

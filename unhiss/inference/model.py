@@ -12,12 +12,14 @@ from torch import Tensor
 from unhiss.assembly.build import build_diffusion
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
+from unhiss.configs.identity import is_instrument
 from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.precedence import settle
 from unhiss.configs.schema import Config
 from unhiss.configs.spans import spell_spans
 from unhiss.editing.sources import Source
 from unhiss.errors import InputError
+from unhiss.inference.instrument import export_instrument
 from unhiss.inference.pipeline import Pipeline
 from unhiss.inference.weights import choose_weights, sweep_choice
 from unhiss.paths import user_path
@@ -143,7 +145,7 @@ class Model:
         source = None if input is None else Source.of(input, rate)
         requests = [dataclasses.replace(request, source=source, track=x) for x in tracks]
         plan = self._pipeline.plan(requests[0])
-        channels = plan.timeline.channels if plan.timeline else self._pipeline.audio.channels
+        channels = len(source.audio) if source else self._pipeline.audio.channels
         check_memory(
             4 * len(requests) * plan.count * channels * plan.length,
             f"Returning {plan.count} sounds of {plan.length / plan.rate:,.1f} s",
@@ -151,8 +153,27 @@ class Model:
         )
         return torch.stack([x.audio for one in requests for x in self._pipeline.samples(one)])
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write these weights and their sampling settings to a `.safetensors` file."""
+    @float32_by_default()
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        label: str | int | None = None,
+        note: str | int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        """Write these weights and their sampling settings to a `.safetensors` file.
+
+        Or write an instrument's notes to an `.sfz` file, which the other arguments are for.
+        """
+        label, note = (None if x is None else str(x) for x in (label, note))
+        typed = {"generate.label": label, "generate.note": note, "generate.seed": seed or 0}
+        if is_instrument(user_path(path)):
+            request = self._request(settle(self._config, typed | {"generate.seconds": None}))
+            export_instrument(self._pipeline, request, user_path(path))
+            return
+        if (label, note, seed) != (None, None, None):
+            raise InputError("label, note and seed are for an export to .sfz. Drop them.")
         weights = self._diffusion.backbone.state_dict()
         write_export(
             user_path(path), dataclasses.replace(self._checkpoint, model_state_dict=weights)

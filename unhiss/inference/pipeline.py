@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -79,14 +79,15 @@ class Pipeline:
         return Plan.of(request, self.diffusion, self.conditioning, self.audio)
 
     def cut(self, request: Request, length: int) -> Request:
-        """As many sounds, of at most `length` samples."""
-        if (plan := self.plan(request)).length <= length:
+        """As many sounds, of at most `length` samples unless they are notes or loops."""
+        if (plan := self.plan(request)).length <= length or self.conditioning.exact:
             return request
         return dataclasses.replace(request, seconds=length / plan.rate, n_samples=plan.count)
 
     def run(self, request: Request, devices: Sequence[torch.device] = ()) -> Iterator[Take]:
         """The sounds in order. Batches are shared out to `devices` if there are several."""
         plan, track = self.plan(request), request.track
+        request = plan.request
         is_alone = plan.timeline or (track and plan.length > _LONGEST_IN_A_BATCH * plan.rate)
         others = () if is_alone else devices[1 : plan.count]
         renderers = [self._renderer(plan, device, not others) for device in (None, *others)]
@@ -96,6 +97,10 @@ class Pipeline:
         size = max(1, min(most, -(-plan.count // len(renderers))))
         batches = in_batches(range(plan.count), size)
 
+        def tags(number: int) -> dict[str, Any]:
+            exact = self.conditioning.exact
+            return exact.tags(request, number) if exact else {}
+
         def takes(renderer: Renderer, numbers: range) -> list[Take]:
             chunks = renderer.chunks(numbers)
             sounds: list[Iterator[Tensor]] = [(chunk[0] for chunk in chunks)]
@@ -103,7 +108,7 @@ class Pipeline:
                 sounds = [iter([sound]) for sound in torch.cat(list(chunks), dim=-1)]
             told, level = self.conditioning, track.level if track else None
             return [
-                Take(x, told.label(request, x), sound, level, told.title(request, x))
+                Take(x, told.label(request, x), sound, level, told.title(request, x), **tags(x))
                 for x, sound in zip(numbers, sounds, strict=True)
             ]
 

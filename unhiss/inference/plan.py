@@ -1,5 +1,6 @@
 """How many sounds a request asks for, and how long, checked before any of them is made."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from unhiss.audio.format import AudioFormat
@@ -10,7 +11,7 @@ from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.process import Process
 from unhiss.diffusion.schedules import Schedule
-from unhiss.editing.timeline import Timeline
+from unhiss.editing.timeline import NO_INPUT, Timeline
 from unhiss.errors import InputError
 
 _USUAL_COUNT, _MOST_USUAL_COUNT = 8, 32
@@ -31,6 +32,19 @@ class Plan:
     def of(
         cls, request: Request, diffusion: Diffusion, conditioning: Conditioning, audio: AudioFormat
     ) -> "Plan":
+        count, is_guided = _count(request, conditioning), bool(conditioning.guided)
+        conditioning.check(request)
+        sigmas = noise_levels(request, diffusion.process)
+        if exact := conditioning.exact:
+            if request.strength is not None and request.source is None:
+                raise InputError(NO_INPUT.format("generate.strength"))
+            if not request.cues:
+                labels = conditioning.labels_in_turn(request)
+                request = exact.settle(dataclasses.replace(request, labels_in_turn=labels), count)
+            rate = request.source.rate if request.source else audio.sampling_rate
+            count, length = request.n_samples or 0, exact.length(request, rate)
+            return cls(request, count, rate, length, sigmas, None, is_guided)
+
         shaping = [key for key in SHAPING_KEYS if request[key] != Request()[key]]
         if conditioning.paired and (shaping or request.source):
             raise InputError(
@@ -45,25 +59,26 @@ class Plan:
             rate, length = timeline.rate, timeline.length
         if takes_any_length and not (request.source or request.loop):
             timeline = timeline if length > audio.segment_length else None
-
-        if request.n_samples is not None:
-            count = request.n_samples
-        elif request.is_morph:
-            count = _USUAL_COUNT
-        elif request.source or request.track or request.seconds:
-            count = 1
-        else:
-            count = min(_MOST_USUAL_COUNT, max(_USUAL_COUNT, conditioning.usual_count()))
-        if request.is_morph and count == 1:
-            raise InputError("A morph has two ends, so set generate.n_samples to 2 or more.")
-        conditioning.check(request)
         length = request.track.length if request.track else length
-        sigmas = noise_levels(request, diffusion.process)
-        return cls(request, count, rate, length, sigmas, timeline, bool(conditioning.guided))
+        return cls(request, count, rate, length, sigmas, timeline, is_guided)
 
     def progress(self, number: int) -> float:
         """How far along a morph this sound is."""
         return number / (self.count - 1) if self.request.is_morph else 0.0
+
+
+def _count(request: Request, conditioning: Conditioning) -> int:
+    if request.n_samples is not None:
+        count = request.n_samples
+    elif request.is_morph:
+        count = _USUAL_COUNT
+    elif request.source or request.track or request.seconds:
+        count = 1
+    else:
+        count = min(_MOST_USUAL_COUNT, max(_USUAL_COUNT, conditioning.usual_count()))
+    if request.is_morph and count == 1:
+        raise InputError("A morph has two ends, so set generate.n_samples to 2 or more.")
+    return count
 
 
 def noise_levels(request: Request, process: Process) -> list[float]:

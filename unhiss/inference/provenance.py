@@ -5,6 +5,7 @@ from typing import Any
 
 from unhiss.audio.encoding import Encoding
 from unhiss.audio.marks import Marks
+from unhiss.audio.notes import note_name
 from unhiss.configs.identity import SAMPLING_KEYS
 from unhiss.configs.overrides import as_typed
 from unhiss.configs.schema import Config
@@ -14,7 +15,7 @@ from unhiss.inference.plan import Plan
 _ALWAYS = ("seed", "sampler", "autoguidance")
 _IF_SET = (
     "sigma_rel ckpt_smooth ckpt_smooth_alpha strength inpaint seconds morph_seed morph_label "
-    "mel_style mel_name note bpm bars prompt negative_prompt"
+    "mel_style mel_name bpm bars prompt negative_prompt"
 ).split()
 
 
@@ -24,11 +25,12 @@ def encoding_for(
     """Its comment is a command line for generate.py, of which this sound is the last or a morph."""
     settings = plan.request
     values: dict[str, Any] = {name: getattr(settings, name) for name in _ALWAYS}
-    values["n_samples"] = plan.count if settings.is_morph else take.number + 1
+    values["n_samples"] = plan.count if settings.is_morph else settings.take(take.number) + 1
     if plan.is_guided:
         values |= {"guidance": settings.guidance, "guidance_max_sigma": settings.guidance_max_sigma}
     optional = {name: getattr(settings, name) for name in _IF_SET} | {
         "label": take.label,
+        "note": None if take.note is None else note_name(take.note),
         "loop": settings.loop or None,
         "input": source,
         "mel_path": settings.mel_path if settings.mel_name else None,

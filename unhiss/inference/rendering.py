@@ -12,6 +12,7 @@ from torch import Tensor
 from unhiss.audio.format import AudioFormat
 from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.conditioning.conditioning import Conditioning
+from unhiss.conditioning.exact import Exact
 from unhiss.conditioning.request import Place
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
@@ -21,8 +22,8 @@ from unhiss.diffusion.noise import SeededNoise
 from unhiss.diffusion.phase import Given
 from unhiss.diffusion.samplers import Denoiser, NoiseSource
 from unhiss.editing.chunker import Window
-from unhiss.editing.constraints import OUTLINE_SIGMA, Constraint, constraint_for, given_by
-from unhiss.editing.timeline import Timeline
+from unhiss.editing.constraints import OUTLINE_SIGMA, Constraint, constraint_for, given_by, level_of
+from unhiss.editing.timeline import USUAL_STRENGTH, Timeline
 from unhiss.editing.tracks import Track, block_frames, render_track
 from unhiss.editing.windows import Memory, render_timeline
 from unhiss.inference.plan import Plan
@@ -57,12 +58,31 @@ class Renderer:
         plan, representation = self.plan, self.diffusion.representation
         if plan.request.track:
             yield from self._along_track(plan.request.track, numbers)
+        elif self.conditioning.exact:
+            yield self._exactly(self.conditioning.exact, numbers)
         elif plan.timeline:
             yield from self._along_timeline(plan.timeline, numbers[0])
         else:
             noise = self._noise([(x,) for x in numbers], representation.shape(plan.length))
             x = self._solve(self._conditions(numbers, 0, plan.length), noise)
             yield representation.decode(x, plan.length).cpu()
+
+    def _exactly(self, exact: Exact, numbers: range) -> Tensor:
+        request, space, constraint = self.plan.request, self.diffusion.representation, None
+        frames = exact.frames(request, space)
+        if request.source:
+            strength = USUAL_STRENGTH if request.strength is None else request.strength
+            source = space.of_batch(exact.analyse(request, space).to(self._device), None)
+            release = torch.full((frames,), level_of(self.diffusion, strength), device=self._device)
+            constraint = Constraint(source[None], release)
+        noise = self._noise([(request.take(x),) for x in numbers], (len(space.mean), frames))
+        rows = self._solve(self._conditions(numbers, 0, self.plan.length), noise, constraint)
+        sounds = [
+            exact.render(request, x, space, row) for x, row in zip(numbers, rows, strict=True)
+        ]
+        if request.source:
+            sounds = [request.source.resembled_by(x, self.plan.length) for x in sounds]
+        return torch.stack(sounds)
 
     def _along_track(self, track: Track, numbers: range) -> Iterator[Tensor]:
         space, audio = self.diffusion.representation, self.audio

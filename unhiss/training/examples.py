@@ -6,10 +6,10 @@ import torch
 
 from unhiss.assembly.recordings import Splits
 from unhiss.audio.format import AudioFormat
+from unhiss.conditioning.exact import Exact
 from unhiss.data.cache import digest
 from unhiss.data.frame_crops import Analysis, FrameCrops, Frames
-from unhiss.data.loader import in_batches
-from unhiss.data.segments import Segments
+from unhiss.data.loader import Source, in_batches
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.representations import Representation
 from unhiss.training.distributed import World
@@ -32,13 +32,21 @@ def validation_plan(epoch_size: int, most: int, batch_size: int, world: World) -
 
 
 def example_sources(
-    data: Splits, representation: Representation, world: World
-) -> tuple[Segments | FrameCrops, Segments | FrameCrops | None]:
-    """What training and validation load: the audio itself, or its bands."""
+    data: Splits, representation: Representation, exact: Exact | None, world: World
+) -> tuple[Source, Source | None]:
+    """What training and validation load: the audio itself, or its frames."""
+    config, train = data.config, data.config.train
+    in_a_step = train.batch_size_per_gpu * train.accumulate * world.size
+    if exact:
+        trained = exact.usable(data.training)
+        unseen = sorted({*exact.usable(data.validation)} - {*trained})
+        return (
+            exact.examples(data.training, representation, trained, in_a_step),
+            exact.examples(data.training, representation, unseen, None) if unseen else None,
+        )
     if not isinstance(representation, Bands):
         return data.training, data.validation
-    config = data.config
-    bands, audio, train = representation, AudioFormat.of(config.settings()), config.train
+    bands, audio = representation, AudioFormat.of(config.settings())
     analysis = Analysis(
         digest(bands.VERSION, audio._replace(segment_length=0), bands.exponent),
         bands.shape(0)[0],
@@ -49,7 +57,6 @@ def example_sources(
         ),
     )
     frames = Frames(data.training, analysis, config.augment.transpose or 0)
-    in_a_step = train.batch_size_per_gpu * train.accumulate * world.size
     return (
         FrameCrops(
             frames,

@@ -41,7 +41,7 @@ def check_network_fits(config: Config, conditioning: Conditioning, device: torch
 def check_examples_fit(config: Config) -> None:
     """Before any is loaded: a few copies of each, as the representation has them."""
     count = max(config.train.batch_size_per_gpu, 16)  # Statistics are taken in batches of 16.
-    values = math.prod(build_representation(config).shape(_example_length(config)))
+    values = math.prod(build_representation(config).shape(example_length(config)))
     check_memory(4 * 4 * count * values, *_about_a_batch(config))
 
 
@@ -49,7 +49,7 @@ def check_batch_fits(
     config: Config, diffusion: Diffusion, conditioning: Conditioning, precision: str
 ) -> None:
     """Count what the start of an example keeps for its gradients, and scale that up."""
-    device, length = diffusion.representation.std.device, _example_length(config)
+    device, length = diffusion.representation.std.device, example_length(config)
     if device.type == "cuda":
         return
     features, frames = diffusion.representation.shape(length)
@@ -84,7 +84,7 @@ def check_batch_fits(
     diffusion.train()
 
 
-def _example_length(config: Config) -> int:
+def example_length(config: Config) -> int:
     audio = AudioFormat.of(config.settings())
     seconds = config.train.example_seconds
     return round(seconds * audio.sampling_rate) if config.has_bands else audio.segment_length

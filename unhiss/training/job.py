@@ -79,6 +79,8 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     config = job.config
     build_process(config)  # Refuses a bad schedule before any audio is read.
     recordings = Recordings(config, log.info)
+    if advice := recordings.advice():
+        log.info(advice)
     if config.model.auto and source is None:
         config = choose_model(job, recordings, world)
         job = dataclasses.replace(job, config=config)

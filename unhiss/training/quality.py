@@ -13,6 +13,7 @@ from torch import Tensor
 from unhiss.audio.mono import mono
 from unhiss.conditioning.base import Paired, first_batches
 from unhiss.conditioning.request import Request
+from unhiss.editing.timeline import at_least
 from unhiss.editing.tracks import Track
 from unhiss.evaluation.centring import Centred
 from unhiss.evaluation.clips import Clips
@@ -47,7 +48,7 @@ class Quality:
         self._training = RealAudio(trainer.data.training.plain(), labels, "training")
         self.reference = self._training
         self._embed = Centred(SpectralStatistics(), self._training.rate, self._training)
-        self.needs_bands = self._training.copy_test is OF_PASSAGES and not trainer.config.has_bands
+        self.needs_bands = self._training.copy_test is OF_PASSAGES and not trainer.config.is_compact
         self._copied, self._searched_at = 0.0, 0.0
         if held_out and held_out.epoch_size >= fewest:
             self.reference = RealAudio(held_out, labels, "held-out")
@@ -61,7 +62,7 @@ class Quality:
         cut = (
             x._replace(audio=part)
             for x in previews
-            for part in x.audio.unfold(1, size, size).unbind(1)
+            for part in at_least(x.audio, size).unfold(1, size, size).unbind(1)
         )
         clips = Clips.of(cut, training.rate, SpectralStatistics(), training.copy_test)
         scores = {}
@@ -81,6 +82,7 @@ class Quality:
             _TRAINING_PER_SEARCHED_SECOND * segments.epoch_size * segments.length / training.rate
         )
         is_due = trainer.used >= 1 or trainer.seconds >= self._searched_at + pause
+        is_due &= trainer.config.model.representation != "harmonics"  # Notes should be as recorded.
         if is_due and trainer.examples >= _EPOCHS_TO_MEMORISE * segments.epoch_size:
             least = {label: training.least_for_a_copy(label) for label in set(clips.labels)}
             bounds = torch.tensor([least[label] for label in clips.labels])
@@ -102,7 +104,7 @@ class Quality:
             return [] if request.mel_name else [Sample(0, None, batch.audio[0])]
         plan = trainer.pipeline.plan(request)
         numbers = range(min(plan.count, MOST_SOUNDS))
-        wanted = Counter(trainer.conditioning.label(request, number) for number in numbers)
+        wanted = Counter(trainer.conditioning.label(plan.request, number) for number in numbers)
         sounds: list[Sample] = []
         for label, count in wanted.items():
             sounds += self._training.with_label(label).lasting(plan.length).clips(count)

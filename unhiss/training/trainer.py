@@ -14,12 +14,9 @@ from torch.utils.checkpoint import checkpoint as recomputed
 
 from unhiss.assembly.compiling import LONG_MINUTES, blocks_of, compile_if, is_long
 from unhiss.assembly.recordings import Splits
-from unhiss.audio.format import AudioFormat
 from unhiss.conditioning.base import first_batches
 from unhiss.conditioning.conditioning import Conditioning
-from unhiss.data.frame_crops import FrameCrops
-from unhiss.data.loader import Batch, load_batches
-from unhiss.data.segments import Segments
+from unhiss.data.loader import Batch, Source, load_batches
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.inference.pipeline import Pipeline
 from unhiss.log import log
@@ -31,6 +28,7 @@ from unhiss.training.averages import build_average
 from unhiss.training.distributed import World
 from unhiss.training.examples import example_sources, training_plan, validation_plan
 from unhiss.training.fine_tuning import inherit_weights
+from unhiss.training.footprint import example_length
 from unhiss.training.objective import Objective
 from unhiss.training.optimization import Optimization, budget_used, learning_rate
 
@@ -61,7 +59,9 @@ class Trainer:
         self.average = build_average(backbone, train, run.snapshots)
         self.averaged = Diffusion(representation, self.average.ema_model, self.diffusion.process)
         self._optimization = Optimization(objective, train, world.device, precision)
-        self._training, self._validation = example_sources(data, representation, world)
+        self._training, self._validation = example_sources(
+            data, representation, conditioning.exact, world
+        )
         self._unread: list[tuple[Tensor, float]] = []  # Each step's loss and norm, and its rate.
         self._shared: DistributedDataParallel | None = None
         self._graphs: tuple[CudaGraph, CudaGraph] | None = None  # The two halves of a step.
@@ -167,7 +167,7 @@ class Trainer:
         total, count = self.world.total(total, count)
         return total / count
 
-    def validation_inputs(self, segments: Segments | FrameCrops) -> Iterator[Any]:
+    def validation_inputs(self, segments: Source) -> Iterator[Any]:
         train = self.config.train
         # A trial of a few steps should not take longer to validate than to train.
         most = min(train.validation_size or segments.epoch_size, self.examples)
@@ -186,7 +186,7 @@ class Trainer:
             )
         if world.size > 1:
             self._shared = DistributedDataParallel(self.objective)
-        elif world.device.type == "cuda" and train.compile is True and not self.config.has_bands:
+        elif world.device.type == "cuda" and train.compile is True and not self.config.is_compact:
             # A graph has one shape, and crops of bands have several.
             self._graphs = (
                 CudaGraph(self._backward, world.device),
@@ -194,9 +194,7 @@ class Trainer:
             )
 
     def _has_long_budget(self) -> bool:
-        train, length = self.config.train, AudioFormat.of(self.config.settings()).segment_length
-        if self.config.has_bands:
-            length = round(train.example_seconds * self.data.training.corpus.rate)
+        train, length = self.config.train, example_length(self.config)
         examples = (train.n_iters or math.inf) * train.accumulate * train.batch_size_per_gpu
         frames = 3 * examples * self.diffusion.representation.shape(length)[1]  # With gradients.
         is_long_in_steps = is_long(self.diffusion.backbone, frames, self.world.device)
