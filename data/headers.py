@@ -2,9 +2,10 @@
 
 import os
 import struct
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal
+
+from unhiss.audio.riff import chunks_of
 
 _UNKNOWN_FROM = 0x7F00_0000  # Recorders that cannot seek state a size about here, or above.
 _LARGEST_OGG_PAGE = 65_307
@@ -44,7 +45,7 @@ def ogg_inside_wav(path: Path) -> bytes | None:
         if file.read(12)[:4] != b"RIFF":
             return None
         is_vorbis = False
-        for name, size in _chunks(file, "little"):
+        for name, size in chunks_of(file, "little"):
             if name == b"fmt ":
                 is_vorbis = int.from_bytes(file.read(2), "little") in _VORBIS_TAGS
             if name == b"data":
@@ -69,7 +70,7 @@ def _mp3_byte_count(file: BinaryIO) -> int | None:
 def _audio_chunk_end(file: BinaryIO, order: Literal["little", "big"]) -> int:
     """Where the samples should end, or 0 if the file does not say."""
     long_size = 0
-    for name, size in _chunks(file, order):
+    for name, size in chunks_of(file, order):
         start = file.tell()
         if name == b"ds64":
             long_size = int.from_bytes(file.read(16)[8:], order)
@@ -77,14 +78,6 @@ def _audio_chunk_end(file: BinaryIO, order: Literal["little", "big"]) -> int:
             size = long_size or (size if size < _UNKNOWN_FROM else 0)
             return start + size - 1 if size else 0  # Some writers count a pad byte that they omit.
     return 0
-
-
-def _chunks(file: BinaryIO, order: Literal["little", "big"]) -> Iterator[tuple[bytes, int]]:
-    """Each chunk's name and size, with the file at the start of its contents."""
-    while len(header := file.read(8)) == 8:
-        start, size = file.tell(), int.from_bytes(header[4:], order)
-        yield header[:4], size
-        file.seek(start + size + size % 2)
 
 
 def _last_page(file: BinaryIO, size: int) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath, PurePosixPath
 from typing import NamedTuple
 
-from unhiss.data.headers import _chunks
+from unhiss.audio.riff import chunks_of
 
 _NUMBER = r"(?<![0-9])([0-9]{2,3}(?:[.,][0-9]{1,3})?)(?![0-9])"
 _MARKED = (rf"{_NUMBER}bpm", rf"bpm{_NUMBER}", rf"{_NUMBER}[ _-]+bpm", rf"bpm[ _=-]+{_NUMBER}")
@@ -53,7 +53,7 @@ def read_acid(path: Path) -> Acid | None:
     with path.open("rb") as file:
         if file.read(12)[:4] != b"RIFF":
             return None
-        for name, size in _chunks(file, "little"):
+        for name, size in chunks_of(file, "little"):
             if name == b"acid" and size >= 24 and len(body := file.read(24)) == 24:
                 flags, beats, bpm = struct.unpack("<I8xI4xf", body)
                 return Acid(bool(flags & 1), beats, round(bpm, 3))

@@ -77,11 +77,8 @@ class Inputs:
                 stems = numbered(folder / ((path if clashes else names[path]) + ending))
                 encoding = encoding_for(plan, self._config, take, step, str(self.root / path))
                 chunks = with_progress(take.chunks, plan)
-                if (
-                    write_audio(chunks, stems, encoding, tally, take.level)
-                    and tally.last
-                    and ending
-                ):
+                gain = write_audio(chunks, stems, encoding, tally, take.level)
+                if gain and tally.last and count > 1:
                     page.add(take.number, take.title, tally.last, encoding)
         place = tally.last if tally.written == 1 else folder
         summary = tally.notes() + ([f"Audio: {place}"] if tally.written else [])
