@@ -19,7 +19,7 @@ def check_used(config: Config, names: Sequence[str]) -> None:
         if name in KEYS and not config.uses(name):
             group = name.split(".")[0]
             chosen = config.model.backbone if group == "model" else config.diffusion.process
-            if name == "model.tokens" and config.is_compact:
+            if name == "model.tokens" and (config.is_compact or config.model.damage):
                 chosen = config.model.representation
             raise InputError(
                 f"{name} belongs to {' and '.join(KEYS[name].rule.only)}, but this run uses "

@@ -39,6 +39,11 @@ def _rules(
         not is_training and "generate.checkpoint" in typed and not config.evaluate.samples,
         "generate.checkpoint names a model that is trained already",
     )
+    yield (
+        "diffusion. model.exponent generate.seed generate.autoguidance generate.batch_size",
+        bool(model.damage),
+        "a restorer starts from its input, and not from noise",
+    )
     yield _MEL_KEYS, not config.is_paired, "this model takes no mel"
     yield (
         "generate.mel_style generate.mel_axes",

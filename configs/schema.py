@@ -64,6 +64,11 @@ class DatasetConfig:
     mel_path: str | None = key(
         None, "A folder with a `.npy` or `.pt` mel for each recording, to train a vocoder on."
     )
+    noise_path: str | None = key(None, "A folder of noise, for a restorer to learn to remove.")
+    input_path: str | None = key(
+        None,
+        "A folder with a damaged twin of each recording, by name, for a restorer to learn from.",
+    )
     labels: str = key("auto", "`auto`, `none`, `folder`, `prefix`, or the path of a table.")
     captions: str = key(
         "auto", "A table of captions. `auto`: the folder's own, or sidecar files, or else names."
@@ -129,10 +134,18 @@ class ModelConfig:
         choices=("pitch", "tempo", "prompt"),
         part="conditioner",
     )
+    inpainting: bool = key(
+        True, "Hide spans in training, so that it learns to fill gaps and to continue.", only=_FRAME
+    )
+    damage: list[str] = key(
+        [],
+        "What a restorer learns to mend.",
+        choices=("noise", "bandwidth", "clipping", "dropouts"),
+    )
     representation: str = key(
         "magnitudes",
         "Where noise is added.",
-        choices=("magnitudes", "bands", "harmonics", "beats", "complex", "waveform"),
+        choices=("magnitudes", "bands", "harmonics", "beats", "masks", "complex", "waveform"),
     )
     exponent: float = key(
         0.25, "Spectral magnitudes are raised to this power.", 0.05, 1, only=_FRAME
@@ -338,7 +351,7 @@ class GenerateConfig:
         None, "A recording to change, a vocoder's mel (`.npy`, `.pt`), or a folder of them."
     )
     strength: float | None = key(
-        None, "How far to vary the input. Null: 0.5, if nothing else is asked of it.", 0, 1
+        None, "How far to vary the input, or restore it. Null: 0.5 to vary, 1 to restore.", 0, 1
     )
     inpaint: str | None = key(None, "Spans of the input to replace, in seconds: `0.5-0.6,2-2.25`.")
     seconds: float | None = key(
@@ -538,6 +551,7 @@ class Config:
             "label": "prompt" not in self.model.conditioners,  # Its words stand for the labels.
             "mel": not self.model.unconditional,
             "shift": self.has_bands,
+            "damage": bool(self.model.damage),
         }
         return [*filter(built_in.get, built_in), *self.model.conditioners]
 
@@ -554,7 +568,7 @@ class Config:
             return True
         if name == "model.exponent" and self.model.representation != "waveform":
             return True
-        if name == "model.tokens" and (self.is_compact or self.is_paired):
+        if name == "model.tokens" and (self.is_compact or self.is_paired or self.model.damage):
             return False  # Their tokens have a fixed duration.
         if name not in BUILT_IN_KEYS:
             return False
@@ -580,6 +594,7 @@ class Config:
                     f"model.representation={space} and model.conditioners=[{name}] need each "
                     f"other. experiment={experiment} sets both."
                 )
+        self._check_restorer()
         if self.generate.note is not None:
             parse_notes(self.generate.note)
         if len(set(self.conditioners)) < len(self.conditioners):
@@ -619,6 +634,31 @@ class Config:
             raise InputError("An instrument's notes are mono. Set dataset.channels=1.")
         if self.has_bands and self.dataset.crop == "onset":
             raise InputError("dataset.crop=onset does not go with bands, which have no start.")
+
+    def _check_restorer(self) -> None:
+        kinds, usual = self.model.damage, Config()
+        if bool(kinds) != (self.model.representation == "masks"):
+            raise InputError(
+                "model.damage and model.representation=masks need each other. Use "
+                "experiment=denoise, upsample or restore."
+            )
+        for name in "dataset.noise_path", "dataset.input_path":
+            if self.get(name) is not None and "noise" not in kinds:
+                raise InputError(
+                    f"{name} is for experiment=denoise or restore. Drop it, or use one."
+                )
+        if self.dataset.noise_path is not None and self.dataset.input_path is not None:
+            raise InputError(
+                "The files of dataset.input_path bring their noise. Drop dataset.noise_path."
+            )
+        fixed = "model.backbone model.conditioners model.unconditional train.weighting".split()
+        needed = {x: usual.get(x) for x in (*fixed, *(f"augment.{x}" for x in vars(self.augment)))}
+        needed |= {"dataset.channels": 1, "dataset.standardize": False}
+        for name, value in needed.items() if kinds else ():
+            if self.get(name) != value:
+                raise InputError(f"{name}={self.get(name)} does not go with a restorer. Drop it.")
+        if kinds and self.dataset.labels not in ("auto", "none"):
+            raise InputError("A restorer takes no labels. Drop dataset.labels.")
 
     def _check_vocoder(self) -> None:
         hop, factors = self.dataset.hop_length, self.model.mel_upsample

@@ -18,6 +18,7 @@ class Corpus:
 
     def __init__(self, root: Path, clips: Sequence[Clip], rate: int, channels: int) -> None:
         self.root, self.rate, self.channels = root, rate, channels
+        self.paths = [clip.path for clip in clips]
         self.keys = [f"{clip.path}:{clip.stamp}{':raw' * clip.is_raw}" for clip in clips]
         is_exact = all(
             clip.is_16_bit and clip.rate == rate and clip.channels in (1, channels)

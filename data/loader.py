@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from unhiss.data.damaged_examples import DamagedExamples
 from unhiss.data.examples import Examples
 from unhiss.data.frame_crops import FrameCrops
 from unhiss.data.segments import RawBatch, Segments
 from unhiss.errors import InputError
 
-Source = Segments | FrameCrops | Examples
+Source = Segments | FrameCrops | Examples | DamagedExamples
 _Numbered = tuple[list[int], RawBatch]
 
 
@@ -26,6 +27,7 @@ class Batch(NamedTuple):
     erased: Tensor | None = None  # [B, 2], for `erase_spans`
     mel: Tensor | None = None  # [B, n_mels, frames], if the mels are given
     semitones: Tensor | None = None  # [B]: how far each crop of frames was transposed
+    cutoffs: Tensor | None = None  # [B], for a restorer, whose channels are clean and damaged
 
     @property
     def audio(self) -> Tensor:
@@ -68,7 +70,9 @@ def load_batches(
     for numbers, raw in move(loader if num_workers else _read_ahead(loader), device):
         audio = (raw.samples.float() * raw.gains[..., None, None]).sum(1)
         batch = Batch(numbers, audio, raw.clips, raw.shares)
-        if not isinstance(segments, Segments):
+        if isinstance(segments, DamagedExamples):
+            yield batch._replace(cutoffs=raw.cutoffs[:, 0])
+        elif not isinstance(segments, Segments):
             yield batch._replace(semitones=raw.semitones[:, 0])
         else:
             erased = raw.erased if segments.augmentation.erase else None

@@ -33,6 +33,7 @@ class RawBatch(NamedTuple):
     erased: Tensor  # [B, 2]: a span of the condition
     mel: Tensor  # [B, n_mels, frames] if the mels are given, else [B, 0]
     semitones: Tensor  # [B, 1]: how far frames were transposed. Audio has [B, 0].
+    cutoffs: Tensor = torch.zeros(0)  # [B, 1], for a restorer: the Hz up to which it is told.
 
 
 def one_shots_in(corpus: Corpus, length: int) -> np.ndarray:
@@ -110,7 +111,7 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
             # From the whole epoch rather than the batch, which differs with the world size.
             places.append(int(random.integers(self.epoch_size)))
             shares = [1 - draw.share, draw.share]
-        crops = [self._crop(place, random) for place in places]
+        crops = [self.crop(place, random) for place in places]
         clips = [clip for clip, _ in crops]
         samples = [self._read(clip, start - draw.shift, draw.speed) for clip, start in crops]
         mel = np.zeros(0, np.float32)
@@ -122,7 +123,7 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         epoch, place = divmod(position, self.epoch_size)
         return shuffled(place, self.epoch_size, _shuffle_keys(self.seed, epoch))
 
-    def _crop(self, place: int, random: np.random.Generator) -> tuple[int, int]:
+    def crop(self, place: int, random: np.random.Generator) -> tuple[int, int]:
         clip, start, end = self.ranges[self._last_places.searchsorted(place)].tolist()
         start += int(random.integers(max(0, end - start - self.length) + 1))
         return clip, start - start % self.mels.hop + self.mels.offset if self.mels else start

@@ -16,6 +16,7 @@ from unhiss.models.band_network import BandNetwork
 from unhiss.models.frame import FrameNetwork
 from unhiss.models.frame_vocoder import FrameVocoder
 from unhiss.models.phase_links import PhaseLinks
+from unhiss.models.restorer import Restorer
 from unhiss.models.sashimi import SaShiMi
 from unhiss.models.wavenet import WaveNet
 from unhiss.registry import register
@@ -29,6 +30,8 @@ def frame(sizes: Sizes, settings: Mapping[str, Any]) -> nn.Module:
     shared = {name: settings[f"model.{name}"] for name in ("width", "depth", "expansion")}
     shared |= sizes._asdict()
     frames = shared.pop("frames")
+    if space == "masks":
+        return Restorer(sizes.features, shared["width"], shared["depth"], shared["expansion"])
     if space == "bands":
         grouped = max(1, round(_TOKEN_SECONDS * audio.sampling_rate / audio.hop_length))
         return BandNetwork(frames_per_token=grouped, **shared)

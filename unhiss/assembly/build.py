@@ -16,6 +16,7 @@ from unhiss.diffusion.continuous import EDM, RectifiedFlow, VPrediction
 from unhiss.diffusion.ddpm import DDPM
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.harmonics import Harmonics
+from unhiss.diffusion.masking import Masking
 from unhiss.diffusion.process import Process
 from unhiss.diffusion.representations import ComplexSpectrum, Magnitudes, Representation, Waveform
 from unhiss.registry import find_part
@@ -45,6 +46,8 @@ def build_representation(config: Config) -> Representation:
     audio = AudioFormat.of(config.settings())
     if config.model.representation == "waveform":
         return Waveform(audio.channels)
+    if config.model.damage:
+        return Masking(audio.stft(), audio.sampling_rate)
     if config.model.representation == "harmonics":
         return Harmonics(audio.sampling_rate, config.model.exponent)
     if config.is_compact:
@@ -67,7 +70,8 @@ def build_diffusion(config: Config, conditioning: Conditioning) -> Diffusion:
 
 def describe(config: Config, backbone: nn.Module, conditioning: Conditioning) -> str:
     count = sum(parameter.numel() for parameter in backbone.parameters())
+    kind = ", ".join(config.model.damage) or config.diffusion.process
     return (
         f"Model: {config.model.backbone} on {config.model.representation}, "
-        f"{config.diffusion.process}, {count / 1e6:.2f}M parameters ({count:,})"
+        f"{kind}, {count / 1e6:.2f}M parameters ({count:,})"
     ) + (f"\n{conditioning.paired.describe()}" if conditioning.paired else "")

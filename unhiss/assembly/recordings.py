@@ -97,7 +97,8 @@ class Recordings:
                 report(f"These folders hold only copies, and so give no label: {abridge(emptied)}")
         self.fingerprints = torch.tensor([clip.fingerprint for clip in self.clips])
         paths = [clip.path for clip in self.clips]
-        source = "none" if self._config.is_paired and dataset.labels == "auto" else dataset.labels
+        follows_input = self._config.is_paired or self._config.model.damage
+        source = "none" if follows_input and dataset.labels == "auto" else dataset.labels
         self._file_labels = assign_labels(self.root, paths, source, report, copies, raw)
         if self._config.is_exact and source == "auto" and _are_notes_or_tempi(self._file_labels):
             self._file_labels = [None] * len(paths)
@@ -109,7 +110,7 @@ class Recordings:
     def advice(self) -> str | None:
         """For a folder whose names say that another experiment would serve it better."""
         paths, config = [clip.path for clip in self.clips], self._config
-        if config.is_exact or config.is_paired or config.model.conditioners:
+        if config.is_exact or config.is_paired or config.model.conditioners or config.model.damage:
             return None
         if looks_like_notes(paths):
             return "These look like notes. With experiment=instrument you can ask for any pitch."

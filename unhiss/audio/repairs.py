@@ -27,7 +27,7 @@ class Repair(NamedTuple):
             least = SILENT_PEAK * 2 ** max(0, self.bits - 1)
             is_zero, edited = np.count_nonzero(block, axis=0) == 0, block
             block = block - np.array(self.offsets, np.float32)[:, None]
-            for start, end in _runs(is_zero, _SHORTEST_MUTE):
+            for start, end in runs(is_zero, _SHORTEST_MUTE):
                 block[:, start:end] = 0
             for channel in np.flatnonzero(self.offsets).tolist():
                 for start, end in _fades(edited[channel], self.offsets[channel], least):
@@ -41,20 +41,20 @@ class Repair(NamedTuple):
         return block.mean(axis=0, keepdims=True)
 
 
-def _runs(flags: np.ndarray, shortest: int) -> np.ndarray:
+def runs(flags: np.ndarray, shortest: int) -> np.ndarray:
     """Rows of (start, end)."""
-    runs = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
-    return runs[runs[:, 1] - runs[:, 0] >= shortest]
+    found = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+    return found[found[:, 1] - found[:, 0] >= shortest]
 
 
 def _fades(samples: np.ndarray, offset: float, least: float) -> np.ndarray:
     """Runs in which an editor took the offset down to zero: at an end, or into dithered silence."""
     samples = samples * np.sign(offset)
-    runs = _runs((samples > -least) & (samples < abs(offset)), _SHORTEST_MUTE)
+    fades = runs((samples > -least) & (samples < abs(offset)), _SHORTEST_MUTE)
     is_zero = np.abs(samples) < least
-    zeros = np.append(0, is_zero.cumsum())[runs]
-    is_end = (runs == [0, len(samples)]) & is_zero[[0, -1]]
-    return runs[is_end.any(axis=1) | (zeros[:, 1] - zeros[:, 0] >= 8 * _SHORTEST_MUTE)]
+    zeros = np.append(0, is_zero.cumsum())[fades]
+    is_end = (fades == [0, len(samples)]) & is_zero[[0, -1]]
+    return fades[is_end.any(axis=1) | (zeros[:, 1] - zeros[:, 0] >= 8 * _SHORTEST_MUTE)]
 
 
 def integer_bits(peak: float) -> int:
@@ -139,5 +139,5 @@ class Diagnosis:
         offsets *= np.abs(offsets) > bounds.clip(min=max(least, 0.001 * self.swing))
         # A bass note's quietest frames are its crests, but it stays at none of them.
         is_near = np.abs(frames[0] - offsets[:, None]) < np.abs(offsets[:, None]) / 2
-        offsets *= [len(_runs(row, _FEWEST_FRAMES - 1)) > 0 for row in is_near]
+        offsets *= [len(runs(row, _FEWEST_FRAMES - 1)) > 0 for row in is_near]
         return ((offsets * 32768).round() / 32768 if self.is_16_bit else offsets).tolist()

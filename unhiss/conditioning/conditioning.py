@@ -11,6 +11,7 @@ from torch import Tensor
 from unhiss.condition import Condition
 from unhiss.conditioning import label, mel, pitch, prompt, shift, tempo  # noqa: F401 (They register.)
 from unhiss.conditioning.base import Conditioner, Files, Generate, Paired
+from unhiss.conditioning.damage import Damage
 from unhiss.conditioning.exact import Exact
 from unhiss.conditioning.request import ASKING_KEYS, Place, Request
 from unhiss.configs.schema import Config
@@ -30,6 +31,7 @@ class Conditioning:
         }
         self.paired = next((x for x in self._all.values() if isinstance(x, Paired)), None)
         self.exact = next((x for x in self._all.values() if isinstance(x, Exact)), None)
+        self.damage = next((x for x in self._all.values() if isinstance(x, Damage)), None)
 
     @property
     def _told(self) -> dict[str, Conditioner]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from unhiss.configs.schema import BUILT_IN_KEYS, Config, GenerateConfig
+from unhiss.editing.recording import Recording
 from unhiss.editing.sources import Source
 from unhiss.editing.tracks import Track
 
@@ -33,6 +34,7 @@ class Request(GenerateConfig):
     betas: list[float] | None = None  # A fast schedule, in place of `steps`.
     added: Mapping[str, Any] = field(default_factory=dict)  # Plugins' keys.
     source: Source | None = None
+    recording: Recording | None = None  # For a restorer, in place of `source`.
     track: Track | None = None
     labels_in_turn: tuple[str, ...] = ()  # In place of all of the model's.
     cues: tuple[Cue, ...] = ()  # For an instrument, one for each sound.

@@ -15,6 +15,7 @@ from unhiss.data.decode import UnusableAudio, read_blocks
 from unhiss.errors import InputError
 
 MOST_CHANNELS = 64
+EXACT_FORMATS = ("wav16", "wav24", "float")  # Each holds all that the one before does.
 
 
 class Source(NamedTuple):

@@ -84,8 +84,8 @@ def _from_input(
         timeline, audio, known, ceiling and ceiling - _peak(offsets), memory, render_like_it
     )
     joined = (mono(chunk) if is_split else chunk[0] for chunk in chunks)
-    resampled = (chunk + offsets for chunk in _resampled(joined, rate, source.rate))
-    return _over_input(timeline, resampled, ceiling)
+    new = (chunk + offsets for chunk in resampled(joined, rate, source.rate))
+    return _over_input(timeline, new, ceiling)
 
 
 def _peak(audio: Tensor) -> float:
@@ -216,7 +216,7 @@ def _limited(sound: Tensor, ceiling: float, reach: int) -> Tensor:
     return sound / F.avg_pool1d(excess, size, 1, size // 2, count_include_pad=False)
 
 
-def _resampled(chunks: Iterator[Tensor], rate: int, wanted: int) -> Iterator[Tensor]:
+def resampled(chunks: Iterator[Tensor], rate: int, wanted: int) -> Iterator[Tensor]:
     resampler = None
     for chunk in chunks:
         if rate != wanted:

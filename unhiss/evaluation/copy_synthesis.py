@@ -14,14 +14,12 @@ from unhiss.audio.mono import mono
 from unhiss.conditioning.request import Request
 from unhiss.editing.tracks import Track
 from unhiss.errors import InputError
-from unhiss.evaluation.distances import mean_of
-from unhiss.evaluation.fidelity import available_scores
+from unhiss.evaluation.fidelity import MOST_SECONDS, add_scores, available_scores
 from unhiss.evaluation.real_audio import RealAudio
 from unhiss.inference.model import Model
 from unhiss.log import progress
 from unhiss.reporting.report import Report
 
-MOST_SECONDS = 12  # Of a clip. PESQ is made for sentences.
 _FEWEST_SECONDS = 0.1
 
 
@@ -78,19 +76,6 @@ def score_vocoder(model: Model, clips: Sequence[Tensor], name: str) -> Report:
     scores, seconds = available_scores(), sum(map(len, clips)) / rate
     report = Report(f"Copy synthesis of {len(clips)} {name} clips, {seconds:.0f} s at {rate} Hz.")
     for column, method in methods.items():
-        rows = []
-        for clip in progress(clips, column, delay=2):
-            output = method(clip)
-            rows.append([score(clip, output, rate) for score in scores.values()])
-        for figure, values in zip(scores, torch.tensor(rows).T, strict=True):
-            kept = values[values.isfinite()]
-            report.add(figure, column, mean_of(kept) if len(kept) else None)
-            if len(kept) < len(values):
-                report.note(
-                    f"{column}: {len(values) - len(kept)} of {len(values)} clips have no "
-                    f"{figure}, as they are too short, not speech or not finite."
-                )
-    if "pesq" not in scores:
-        report.note("For PESQ and STOI, run `pip install .[speech]` in the checkout.")
-    report.note("± is one standard error.")
+        pairs = ((clip, method(clip)) for clip in progress(clips, column, delay=2))
+        add_scores(report, column, scores, pairs, rate)
     return report

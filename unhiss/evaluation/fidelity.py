@@ -1,18 +1,21 @@
-"""How close a vocoder's audio comes to the recording that its mel was taken from."""
+"""How close vocoded or restored audio comes to the true recording."""
 
 import importlib.util
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 import soxr
 import torch
 from torch import Tensor
 
 from unhiss.audio.stft import Stft
+from unhiss.evaluation.distances import mean_of
+from unhiss.reporting.report import Report
 
 _RESOLUTIONS = ((512, 50, 240), (1024, 120, 600), (2048, 240, 1200))  # FFT, hop, window
 _PESQ_RATE = 16_000
+MOST_SECONDS = 12  # Of a clip. PESQ is made for sentences.
 Score = Callable[[Tensor, Tensor, int], float]  # (reference [samples], output [samples], rate)
 
 
@@ -28,6 +31,13 @@ def stft_distance(reference: Tensor, output: Tensor, rate: int) -> float:
             (wanted - found).norm() / wanted.norm() + (wanted / found).log().abs().mean()
         )
     return total / len(_RESOLUTIONS)
+
+
+def si_sdr(reference: Tensor, output: Tensor, rate: int) -> float:
+    """The scale-invariant signal-to-distortion ratio (arXiv:1811.02508, Eq. 5), up to 100 dB."""
+    wanted, found = (x.double() - x.double().mean() for x in (reference, output))
+    wanted = wanted * (wanted @ found) / (wanted @ wanted)
+    return float(10 * (wanted @ wanted / (found - wanted).square().sum()).log10().clamp(max=100))
 
 
 def wide_band_pesq(reference: Tensor, output: Tensor, rate: int) -> float:
@@ -60,3 +70,25 @@ def available_scores() -> dict[str, Score]:
         score for package, score in extras.items() if importlib.util.find_spec(package)
     )
     return scores | {"stft_distance": stft_distance}
+
+
+def add_scores(
+    report: Report,
+    column: str,
+    scores: Mapping[str, Score],
+    pairs: Iterable[tuple[Tensor, Tensor]],
+    rate: int,
+) -> None:
+    """The mean of each score over these (reference, output) pairs."""
+    rows = [[score(*pair, rate) for score in scores.values()] for pair in pairs]
+    for figure, values in zip(scores, torch.tensor(rows).T, strict=True):
+        kept = values[values.isfinite()]
+        report.add(figure, column, mean_of(kept) if len(kept) else None)
+        if len(kept) < len(values):
+            report.note(
+                f"{column}: {len(values) - len(kept)} of {len(values)} clips have no "
+                f"{figure}, as they are too short, not speech or not finite."
+            )
+    if "pesq" not in scores:
+        report.note("For PESQ and STOI, run `pip install .[speech]` in the checkout.")
+    report.note("± is one standard error.")

@@ -21,6 +21,7 @@ from unhiss.evaluation.distances import mean_of
 from unhiss.evaluation.embedding import Embedding, LogMelStatistics, SpectralStatistics
 from unhiss.evaluation.pretrained import Pretrained
 from unhiss.evaluation.real_audio import RealAudio, folder_audio, run_audio
+from unhiss.evaluation.restoration import score_restorer, trials, write_trials
 from unhiss.evaluation.scoring import RealSets, score
 from unhiss.evaluation.sweep import generate_like, sweep
 from unhiss.evaluation.verdict import Verdict, of_samples, trend
@@ -70,6 +71,9 @@ def _score_model(job: Job) -> Report:
         report = score_vocoder(model, clips, reference.name)
         if config.dataset.mel_path:
             report.note("These are true mels, though the model was tuned for dataset.mel_path's.")
+    elif config.model.damage:
+        job.refuse("evaluate.embedding", "models that make new sounds")
+        report = _score_restorer(opened, model)
     else:
         report = _score_samples(opened, model)
     report.note(f"The model used {made}.")
@@ -80,6 +84,19 @@ def _score_model(job: Job) -> Report:
     else:
         path = write_result(opened.run.evaluation(opened.checkpoint.step), "scores", record)
         _announce(job, opened, path, report.values("eval"))
+    return report
+
+
+def _score_restorer(opened: Opened, model: Model) -> Report:
+    config, (reference, _) = opened.config, _real_audio(opened)
+    most = min(config.evaluate.max_clips, config.generate.n_samples or _USUAL_RECORDINGS)
+    found = trials(model._pipeline, model._request(config), reference, most)
+    report = score_restorer(found, reference.rate, reference.name)
+    if config.dataset.input_path is None:
+        report.note("The damage is of the kinds that the model was trained on, with its noise.")
+    folder = opened.run and opened.run.evaluation(opened.checkpoint.step)
+    if folder := user_path(chosen) if (chosen := config.generate.output_dir) else folder:
+        log.info(write_trials(found, reference.rate, folder, with_page=True).summary())
     return report
 
 
@@ -152,6 +169,10 @@ def _score_folder(job: Job, folder: str) -> Report:
 
 def _sweep(job: Job) -> Report:
     opened = open_job(job, may_use_sweep=False)
+    if opened.config.model.damage:
+        raise InputError(
+            "A restorer has only steps to choose. Score it with --multirun generate.steps=1,2,4."
+        )
     if opened.run is None:
         raise InputError(
             "A sweep reads the run's snapshots and records its choice there, and this checkpoint "

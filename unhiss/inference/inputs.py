@@ -10,7 +10,6 @@ from unhiss.conditioning.request import Request
 from unhiss.configs.schema import Config
 from unhiss.data.files import AUDIO_SUFFIXES, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES, mel_stem
-from unhiss.editing.sources import Source
 from unhiss.errors import InputError, abridge
 from unhiss.inference.keeping import numbered
 from unhiss.inference.outputs import Tally, with_progress, write_audio
@@ -96,7 +95,7 @@ class Inputs:
                 dataclasses.replace(self._request, track=x) for x in self._read_tracks(path)
             ]
         else:
-            requests = [dataclasses.replace(self._request, source=Source.read(self.root / path))]
+            requests = [self._pipeline.with_input(self._request, self.root / path)]
         return list(map(self._pipeline.plan, requests))
 
 

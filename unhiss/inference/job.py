@@ -1,6 +1,5 @@
 """One job of `generate.py`: find the run, settle the settings, and write the audio."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,13 +16,11 @@ from unhiss.configs.precedence import is_sampling_key
 from unhiss.configs.schema import Config, GenerateConfig
 from unhiss.data.files import AUDIO_SUFFIXES, GENERATED_MARKER, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES
-from unhiss.editing.tracks import Track
 from unhiss.errors import InputError
 from unhiss.inference.inputs import Inputs
 from unhiss.inference.instrument import export_instrument
 from unhiss.inference.opening import open_job
 from unhiss.inference.outputs import write_takes
-from unhiss.inference.pipeline import Pipeline
 from unhiss.log import log, progress
 from unhiss.paths import user_path
 from unhiss.runtime.devices import choose_device
@@ -51,14 +48,14 @@ def run_job(job: Job) -> None:
         log.info(f"Instrument: {export_instrument(pipeline, request, user_path(asked.export))}")
         return
     if asked.export is not None:
-        pipeline.plan(_without_input(request, pipeline))
+        pipeline.plan(pipeline.without_input(request))
         check_writable(user_path(asked.export).parent, "Set generate.export to another place.")
         model.export(asked.export)
         size = user_path(asked.export).stat().st_size / 1e6
         log.info(f"Exported {settings.rpartition(', seed')[0]}")
         log.info(f"Model: {asked.export} ({size:.1f} MB)")
         return
-    plan = pipeline.plan(_without_input(request, pipeline) if inputs else request)
+    plan = pipeline.plan(pipeline.without_input(request) if inputs else request)
     devices = _devices(config.generate)[: 1 if inputs or plan.timeline else None]
     log.info(f"Generating on {', '.join(map(str, devices))} with {settings}")
 
@@ -77,13 +74,6 @@ def run_job(job: Job) -> None:
     if written.tally.broken:
         raise InputError(" ".join(written.tally.notes()))
     log.info(written.summary())
-
-
-def _without_input(request: Request, pipeline: Pipeline) -> Request:
-    """For checking all that does not depend on an input, which each file would else repeat."""
-    if pipeline.conditioning.paired:
-        return dataclasses.replace(request, track=Track(torch.zeros(0, 0), 0))
-    return dataclasses.replace(request, strength=None, inpaint=None)
 
 
 def _series_folder(parent: Path, first: str | None, request: Request) -> Path:

@@ -94,7 +94,8 @@ class Model:
 
         The arguments are the `generate.` keys of the same names, and None is the run's own
         setting. `input` is [channels, samples] at `input_rate`, or else at the model's rate, and
-        the result has its rate and channels.
+        the result has its rate and channels. A model that brings back highs raises a lower rate to
+        its own.
         `mel` is one mel or a batch, for a vocoder, and each gives `n_samples` rows.
         `conditions` are the `generate.` keys that the model's plugins added.
         """
@@ -143,7 +144,8 @@ class Model:
             tracks = [*self._pipeline.conditioning.needs_paired("mel").tracks_of(mel, config)]
         rate = self.sampling_rate if input_rate is None else input_rate
         source = None if input is None else Source.of(input, rate)
-        requests = [dataclasses.replace(request, source=source, track=x) for x in tracks]
+        request = self._pipeline.with_input(request, source) if source else request
+        requests = [dataclasses.replace(request, track=x) for x in tracks]
         plan = self._pipeline.plan(requests[0])
         channels = len(source.audio) if source else self._pipeline.audio.channels
         check_memory(

@@ -64,8 +64,8 @@ def open_job(job: Job, may_use_sweep: bool = True) -> Opened:
     if run and asked.use_sweep and may_use_sweep:
         from_sweep = _announced_sweep(run, checkpoint.step, job)
     config = settle(checkpoint.config, job.overrides, from_files, from_sweep, job.config)
-    data_path = job.config.dataset.data_path or config.dataset.data_path
-    checkpoint.config = config.replace({"dataset.data_path": data_path})
+    folders = (f"dataset.{name}_path" for name in ("data", "noise", "input"))
+    checkpoint.config = config.replace({x: job.config.get(x) or config.get(x) for x in folders})
     warn_of_idle_keys(checkpoint.config, job.overrides, bool(checkpoint.labels), is_training=False)
     return Opened(checkpoint, run, with_rivals(set(job.overrides)))
 

@@ -114,7 +114,7 @@ def write_takes(
             written.shown.append(Sample(number, label, torch.cat(start, -1) * gain))
             captions.append(f"{number}: {title}" if title else str(number))
     if written.shown:
-        written.sheet = _write_sheet(written.shown, captions, folder, plan.rate)
+        written.sheet = write_sheet(written.shown, captions, folder, plan.rate)
     written.page = page.write() if with_page else None
     return written
 
@@ -191,7 +191,7 @@ def write_audio(
     return gain
 
 
-def _write_sheet(samples: list[Sample], captions: list[str], folder: Path, rate: int) -> Path:
+def write_sheet(samples: list[Sample], captions: list[str], folder: Path, rate: int) -> Path:
     labels = len({sample.label for sample in samples})
     png = io.BytesIO()
     sounds = [(caption, x.audio) for caption, x in zip(captions, samples, strict=True)]

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +19,9 @@ from unhiss.conditioning.request import Request
 from unhiss.configs.schema import Config
 from unhiss.data.loader import in_batches
 from unhiss.diffusion.diffusion import Diffusion
+from unhiss.editing.recording import Recording
+from unhiss.editing.sources import Source
+from unhiss.editing.tracks import Track
 from unhiss.inference.plan import Plan
 from unhiss.inference.rendering import Renderer
 from unhiss.runtime.devices import choose_precision
@@ -78,6 +82,21 @@ class Pipeline:
     def plan(self, request: Request) -> Plan:
         return Plan.of(request, self.diffusion, self.conditioning, self.audio)
 
+    def with_input(self, request: Request, sound: Path | Source) -> Request:
+        if not self.conditioning.damage:
+            source = sound if isinstance(sound, Source) else Source.read(sound)
+            return dataclasses.replace(request, source=source)
+        recording = Recording.of(sound) if isinstance(sound, Source) else Recording.read(sound)
+        return dataclasses.replace(request, recording=recording)
+
+    def without_input(self, request: Request) -> Request:
+        """For checking all that does not depend on an input, which each file would else repeat."""
+        if self.conditioning.paired:
+            return dataclasses.replace(request, track=Track(torch.zeros(0, 0), 0))
+        if self.conditioning.damage:
+            return self.with_input(request, Source(torch.zeros(1, 1), self.audio.sampling_rate, ""))
+        return dataclasses.replace(request, strength=None, inpaint=None)
+
     def cut(self, request: Request, length: int) -> Request:
         """As many sounds, of at most `length` samples unless they are notes or loops."""
         if (plan := self.plan(request)).length <= length or self.conditioning.exact:
@@ -88,7 +107,8 @@ class Pipeline:
         """The sounds in order. Batches are shared out to `devices` if there are several."""
         plan, track = self.plan(request), request.track
         request = plan.request
-        is_alone = plan.timeline or (track and plan.length > _LONGEST_IN_A_BATCH * plan.rate)
+        is_long_track = track and plan.length > _LONGEST_IN_A_BATCH * plan.rate
+        is_alone = plan.timeline or request.recording or is_long_track
         others = () if is_alone else devices[1 : plan.count]
         renderers = [self._renderer(plan, device, not others) for device in (None, *others)]
         most = 1 if is_alone else request.batch_size

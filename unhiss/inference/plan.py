@@ -34,6 +34,12 @@ class Plan:
     ) -> "Plan":
         count, is_guided = _count(request, conditioning), bool(conditioning.guided)
         conditioning.check(request)
+        if conditioning.damage and (recording := request.recording):
+            rate, steps = conditioning.damage.rate_for(recording), request.steps or 1
+            length = round(recording.length * rate / recording.rate)
+            return cls(
+                request, 1, rate, length, [1 - x / steps for x in range(steps + 1)], None, False
+            )
         sigmas = noise_levels(request, diffusion.process)
         if exact := conditioning.exact:
             if request.strength is not None and request.source is None:

@@ -39,7 +39,10 @@ def encoding_for(
     }
     values |= {name: value for name, value in optional.items() if value is not None}
     kind = settings.format
-    if kind == "auto":
+    if kind == "auto" and (recording := settings.recording):
+        is_declipped = "clipping" in config.model.damage and recording.clips_at.isfinite().any()
+        kind = "float" if is_declipped else recording.format  # Mended peaks may pass full scale.
+    elif kind == "auto":
         kind = settings.source.exact_format() if settings.source else "wav16"
         if kind == "float" and not (plan.timeline and plan.timeline.keeps_input):
             kind = "wav24"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ from unhiss.editing.timeline import USUAL_STRENGTH, Timeline
 from unhiss.editing.tracks import Track, block_frames, render_track
 from unhiss.editing.windows import Memory, render_timeline
 from unhiss.inference.plan import Plan
+from unhiss.inference.restoring import restore
 from unhiss.registry import find_part
 from unhiss.runtime.cuda_graphs import CudaGraph
 from unhiss.runtime.devices import autocast
@@ -58,6 +60,10 @@ class Renderer:
         plan, representation = self.plan, self.diffusion.representation
         if plan.request.track:
             yield from self._along_track(plan.request.track, numbers)
+        elif damage := self.conditioning.damage:
+            running = partial(autocast, self._device, self.precision)
+            chunks = restore(plan, self.diffusion, damage.kinds, self.audio.segment_length, running)
+            yield from (chunk[None] for chunk in chunks)
         elif self.conditioning.exact:
             yield self._exactly(self.conditioning.exact, numbers)
         elif plan.timeline:

@@ -26,11 +26,12 @@ class Gallery:
     def __init__(self, run: Path) -> None:
         self._file = run / "gallery.json"
         self.real: list[Card] = []
+        self.damaged: list[Card] = []  # What a restorer was given.
         self.steps: dict[int, list[Card]] = {}
         try:
             stored = json.loads(self._file.read_bytes())
             check_version(stored["format_version"], FORMAT_VERSION, self._file)
-            self.real = stored["real"]
+            self.real, self.damaged = stored["real"], stored.get("damaged", [])
             self.steps = {int(step): cards for step, cards in stored["steps"].items()}
         except InputError:
             raise
@@ -44,9 +45,10 @@ class Gallery:
         real: Iterable[Sample],
         rate: int,
         best: int | None,
+        damaged: Iterable[Sample] = (),
     ) -> None:
         """Keep steps spread over the run: the first, the best, the newest and some between."""
-        self.real = _cards(real, rate)
+        self.real, self.damaged = _cards(real, rate), _cards(damaged, rate)
         self.steps[step] = _cards(sounds, rate)
         steps = sorted(self.steps)
         while len(steps) > MOST_STEPS:
@@ -61,6 +63,7 @@ class Gallery:
 
     def _save(self) -> None:
         record = {"format_version": FORMAT_VERSION, "real": self.real, "steps": self.steps}
+        record |= {"damaged": self.damaged} if self.damaged else {}
         with unless_held(self._file), write_atomically(self._file) as file:
             file.write(json.dumps(record).encode())
 

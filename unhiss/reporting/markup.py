@@ -40,7 +40,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return f'<div class="table"><table><tr><th>{"<th>".join(header)}{body}</table></div>'
 
 
-def sound_rows(real: list[Card], made: Mapping[str, list[Card]]) -> str:
+def sound_rows(real: list[Card], made: Mapping[str, list[Card]], truth: str = "Real") -> str:
     """A row for each preview: a real clip of its label, then itself under each caption."""
     columns = {caption: _by_take(cards) for caption, cards in made.items()}
     previews, parts = {key for cards in columns.values() for key in cards}, []
@@ -48,7 +48,7 @@ def sound_rows(real: list[Card], made: Mapping[str, list[Card]]) -> str:
         title = f"Sound {take}" if not label else label + f" ({take})" * ((label, 2) in previews)
         figures = (
             _figure(caption, title, cards[label, take])
-            for caption, cards in [("Real", _by_take(real)), *columns.items()]
+            for caption, cards in [(truth, _by_take(real)), *columns.items()]
             if (label, take) in cards
         )
         parts.append(f'<h3>{escape(title)}</h3><div class="sounds">{"".join(figures)}</div>')

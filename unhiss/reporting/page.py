@@ -9,7 +9,7 @@ from unhiss.atomic import unless_held, write_atomically
 from unhiss.errors import InputError
 from unhiss.reporting.charts import curves, sweep_charts
 from unhiss.reporting.gallery import Gallery
-from unhiss.reporting.keys import LOSS_BY_NOISE, QUALITY_TITLES
+from unhiss.reporting.keys import LOSS_BY_NOISE, OF_THE_INPUT, PREVIEW_SI_SDR, QUALITY_TITLES
 from unhiss.reporting.markup import chart_grid, document, paragraph, sound_rows, table
 from unhiss.reporting.report import Report
 from unhiss.storage.history import VERDICT, History
@@ -57,7 +57,14 @@ def _curves(history: History) -> str:
     by_noise = dict(zip(names, map(history.series, LOSS_BY_NOISE), strict=True))
     charts = [curves("Loss", losses), curves("Loss by noise level", by_noise)]
     for key, title in QUALITY_TITLES.items():
-        charts.append(curves(title, {"lower is better": history.series(key)}, is_log=False))
+        lines = {
+            "lower is better": history.series(key),
+            "input": history.series(key + OF_THE_INPUT),
+        }
+        charts.append(curves(title, lines, is_log=False))
+    keys = {"model": PREVIEW_SI_SDR, "input": PREVIEW_SI_SDR + OF_THE_INPUT}
+    ratios = {name: history.series(key) for name, key in keys.items()}
+    charts.append(curves("SI-SDR in dB, higher is better", ratios, is_log=False))
     return chart_grid(charts)
 
 
@@ -82,4 +89,6 @@ def _sounds(gallery: Gallery, best: int | None) -> str:
         return paragraph("Previews appear at each checkpoint, unless they are off.")
     steps = sorted(gallery.steps, reverse=True)
     made = {f"Step {step:,}" + " (best)" * (step == best): gallery.steps[step] for step in steps}
+    if gallery.damaged:
+        return sound_rows(gallery.real, {"Before": gallery.damaged} | made, "Clean")
     return sound_rows(gallery.real, made)

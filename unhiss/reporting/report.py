@@ -16,6 +16,7 @@ FIGURES = {
     "as_named": ("Prompts that give the sound they name", ".1%"),
     "as_described": ("Pairs like dark and bright in order", ".1%"),
     "copies": ("Near-copies", ".1%"),
+    "si_sdr": ("SI-SDR in dB, higher is better", ".1f"),
     "pesq": ("Wide-band PESQ, up to 4.64", ".2f"),
     "stoi": ("STOI, up to 1", ".3f"),
     "stft_distance": ("STFT distance, lower is better", ".3f"),

@@ -67,6 +67,8 @@ def run_folder(config: Config, has_labels: bool, swept: Mapping[str, Any] | None
 
     if config.is_paired:
         parts.append(f"L{dataset.segment_length}_hop{dataset.hop_length}_cond")
+    elif model.damage:
+        parts += sorted(model.damage)
     else:
         parts.append("class" if has_labels else "uncond")
     return user_path(config.train.root) / "_".join([*parts, *model.conditioners])

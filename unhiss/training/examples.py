@@ -6,7 +6,7 @@ import torch
 
 from unhiss.assembly.recordings import Splits
 from unhiss.audio.format import AudioFormat
-from unhiss.conditioning.exact import Exact
+from unhiss.conditioning.conditioning import Conditioning
 from unhiss.data.cache import digest
 from unhiss.data.frame_crops import Analysis, FrameCrops, Frames
 from unhiss.data.loader import Source, in_batches
@@ -32,12 +32,15 @@ def validation_plan(epoch_size: int, most: int, batch_size: int, world: World) -
 
 
 def example_sources(
-    data: Splits, representation: Representation, exact: Exact | None, world: World
+    data: Splits, representation: Representation, conditioning: Conditioning, world: World
 ) -> tuple[Source, Source | None]:
     """What training and validation load: the audio itself, or its frames."""
     config, train = data.config, data.config.train
     in_a_step = train.batch_size_per_gpu * train.accumulate * world.size
-    if exact:
+    if damage := conditioning.damage:
+        held_out = data.validation
+        return damage.examples(data.training, True), held_out and damage.examples(held_out, False)
+    if exact := conditioning.exact:
         trained = exact.usable(data.training)
         unseen = sorted({*exact.usable(data.validation)} - {*trained})
         return (

@@ -32,6 +32,7 @@ from unhiss.training.distributed import World
 from unhiss.training.footprint import check_batch_fits, check_examples_fit, check_network_fits
 from unhiss.training.loop import Loop
 from unhiss.training.model_choice import choose_model
+from unhiss.training.restoring import Restoring
 from unhiss.training.resuming import check_new_run, checkpoint_to_resume, resumed_config
 from unhiss.training.review import is_review_missing
 from unhiss.training.trainer import Trainer
@@ -103,7 +104,11 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     torch.manual_seed(config.train.seed)
     diffusion = build_diffusion(config, conditioning).to(world.device)
     check_batch_fits(config, diffusion, conditioning, precision)
-    objective = Denoising(config, diffusion, conditioning)
+    objective = (
+        Restoring(diffusion, config.model.damage)
+        if conditioning.damage
+        else Denoising(config, diffusion, conditioning)
+    )
     trainer = Trainer(objective, conditioning, data, run, world, precision)
     if resumed:
         trainer.resume(resumed)
@@ -147,6 +152,9 @@ def _previews(trainer: Trainer) -> Request:
     """Checked now, and not at the first checkpoint."""
     pipeline = trainer.pipeline
     request = pipeline.request(trainer.config)
+    if pipeline.conditioning.damage:
+        pipeline.plan(pipeline.without_input(dataclasses.replace(request, n_samples=1)))
+        return request
     length = pipeline.plan(request).length
     return pipeline.cut(request, 2 * pipeline.clip_length if trainer.config.has_bands else length)
 

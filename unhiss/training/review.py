@@ -9,6 +9,7 @@ from unhiss.reporting.page import write_page
 from unhiss.storage.history import REVIEWED, VERDICT, History
 from unhiss.training.metrics import Metrics
 from unhiss.training.quality import Quality
+from unhiss.training.restoration_review import review_restorer
 from unhiss.training.trainer import Trainer
 
 
@@ -21,13 +22,16 @@ def is_review_missing(trainer: Trainer, history: History) -> bool:
 def review(trainer: Trainer, previews: Request, quality: Quality, metrics: Metrics | None) -> str:
     """Every rank validates, and the one with `metrics` does the rest. Returns what to say."""
     step, run, values = trainer.step, trainer.run, {}
-    message, places, notes = f"Saved step {step}", [], dict[str, object]({REVIEWED: True})
+    message, places, notes = f"Saved step {step}", list[str](), dict[str, object]({REVIEWED: True})
     if (loss := trainer.validate()) is not None:
         values["val/loss"] = loss
         message += f", validation loss {loss:.4f}"
     if metrics is None:
         return message
-    if (plan := trainer.pipeline.plan(previews)).count:
+    if trainer.conditioning.damage:
+        scores, said, places = review_restorer(trainer, previews, metrics)
+        values, message = values | scores, message + said
+    elif (plan := trainer.pipeline.plan(previews)).count:
         rate, takes = quality.reference.rate, trainer.pipeline.run(previews)
         written = write_takes(takes, plan, trainer.config, run.waveforms(step), step)
         metrics.log_previews(step, written, rate)

@@ -60,7 +60,7 @@ class Trainer:
         self.averaged = Diffusion(representation, self.average.ema_model, self.diffusion.process)
         self._optimization = Optimization(objective, train, world.device, precision)
         self._training, self._validation = example_sources(
-            data, representation, conditioning.exact, world
+            data, representation, conditioning, world
         )
         self._unread: list[tuple[Tensor, float]] = []  # Each step's loss and norm, and its rate.
         self._shared: DistributedDataParallel | None = None

@@ -1,0 +1,89 @@
+"""From a damaged recording to a restored one, sample for sample, as it is read."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+import torch
+from torch import Tensor
+
+from unhiss.audio.holes import bounds_of, fill_holes
+from unhiss.condition import Condition
+from unhiss.diffusion.diffusion import Diffusion
+from unhiss.diffusion.masking import Masking
+from unhiss.editing.overlapping import in_windows
+from unhiss.editing.recording import Recording
+from unhiss.editing.windows import resampled
+from unhiss.inference.plan import Plan
+from unhiss.registry import find_part
+
+_HOLE_ITERATIONS, _HOLE_SECONDS, _HOLE_OVERLAP = 60, 4, 0.5
+_PASSBAND = 0.47  # Of a rate: what a resampler leaves whole.
+
+
+def restore(
+    plan: Plan,
+    diffusion: Diffusion,
+    kinds: list[str],
+    segment_length: int,
+    running: Callable[[], AbstractContextManager[object]],
+) -> Iterator[Tensor]:
+    """Chunks [channels, samples]. `running` gives the context that the network runs in."""
+    request, space, recording = plan.request, diffusion.representation, plan.request.recording
+    assert isinstance(space, Masking) and recording
+    strength, stft = 1.0 if request.strength is None else request.strength, space.stft_at(plan.rate)
+    cutoff = recording.cutoff if "bandwidth" in kinds else math.inf
+    if recording.rate < space.rate:
+        cutoff = min(cutoff, _PASSBAND * recording.rate)
+    elif cutoff >= _PASSBAND * space.rate:
+        cutoff = math.inf
+
+    def estimate(x: Tensor, sigma: Tensor) -> Tensor:
+        cutoffs = torch.full_like(sigma, cutoff)
+        # Past its last whole frame, a sound would hang on a window's thin end.
+        padded = torch.nn.functional.pad(x, (0, stft.hop_length))
+        seen = space.analyse(stft(padded), cutoffs)
+        with running():
+            gains, levels = diffusion.denoise(seen.levels, sigma, Condition()).chunk(2, 1)
+        spectrum = seen.spectrum
+        if kinds != ["bandwidth"]:
+            last = seen.is_known.sum(1, keepdim=True).clamp(min=1) - 1  # The rest follow that band.
+            gains = gains.where(seen.is_known, gains.take_along_dim(last, 1))
+            spectrum = spectrum * space.in_bins(gains, stft.bins) ** 3
+        if "bandwidth" in kinds and math.isfinite(cutoff):
+            spectrum = space.with_highs(spectrum, levels, cutoffs, stft, padded.shape[1])
+        return stft.inverse(spectrum * seen.scale, x.shape[1])
+
+    def restored(window: Tensor) -> Tensor:
+        offsets = window.mean(1, keepdim=True)
+        x = (window - offsets).to(space.std.device)
+        x = find_part("sampler", request.sampler)(estimate, x, plan.sigmas, lambda: 0 * x)
+        return window.lerp(x.cpu() + offsets, strength)
+
+    blocks = resampled(_without_holes(recording, kinds, strength), recording.rate, plan.rate)
+    size = round(segment_length * plan.rate / space.rate)
+    # Half a hop more, so that the two windows over a place have their frames apart.
+    overlap = max(1, size // 2 // stft.hop_length * stft.hop_length - stft.hop_length // 2)
+    left = plan.length
+    for chunk in in_windows(blocks, size, overlap, restored):
+        yield chunk[:, : max(0, left)]
+        left -= chunk.shape[1]
+
+
+def _without_holes(recording: Recording, kinds: list[str], strength: float) -> Iterator[Tensor]:
+    rate, limits = recording.rate, recording.clips_at.tolist()
+    if "clipping" not in kinds:
+        limits = [[-math.inf, math.inf]] * recording.channels
+
+    def filled(window: Tensor) -> Tensor:
+        rows = (
+            fill_holes(
+                row, *bounds_of(row, rate, ends, "dropouts" in kinds), rate, _HOLE_ITERATIONS
+            )
+            for row, ends in zip(window, limits, strict=True)
+        )
+        return window.lerp(torch.stack(list(rows)), strength)
+
+    if not {"clipping", "dropouts"} & {*kinds}:
+        return iter(recording.blocks())
+    return in_windows(recording.blocks(), _HOLE_SECONDS * rate, round(_HOLE_OVERLAP * rate), filled)
