@@ -94,9 +94,9 @@ def test_a_step_between_snapshots_is_approximate_and_says_so(run):
 def test_one_snapshot_is_in_memory_at_a_time(run, monkeypatch):
     seen, read = [], synthesis.read_snapshot
 
-    def watched(path):
+    def watched(file):
         assert all(tensor() is None for tensor in seen)
-        snapshot = read(path)
+        snapshot = read(file)
         seen.append(weakref.ref(snapshot.averages[0]["tensor"][0]))
         return snapshot
 

@@ -143,6 +143,14 @@ def test_figures_that_cannot_be_compared_are_kept_apart(new_run, compare):
     assert {"a", "b", "c"} & set(page.charts["Val. loss (a)"]) == {"a", "b"}
 
 
+def test_a_loss_weighting_keeps_only_the_training_losses_apart(new_run, compare):
+    for name in "default", "min_snr":
+        new_run(name, {"train.weighting": name}, {"train/loss": 1.0, "val/loss": 1.0})
+    text, rows, page = compare()
+    assert "val/loss_group" not in rows[0] and "Training loss: compare only" in text
+    assert list(page.charts) == ["Training loss (a)", "Training loss (b)", "Val. loss"]
+
+
 def test_old_damaged_and_unfinished_runs_and_those_of_plugins(new_run, compare, tmp_path):
     new_run("a_now", values={"val/kad": 3.0, "train/loss": 1.0})
     old = new_run("b_old", version=1)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch import Tensor
@@ -67,11 +67,12 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
     save_archive(path, content)
 
 
-def read_snapshot(path: Path) -> Snapshot:
+def read_snapshot(file: BinaryIO) -> Snapshot:
+    path = Path(file.name)
     remedy = "Move it out of the folder; the other snapshots work without it."
     foreign = InputError(f"{path} is not an Unhiss snapshot. {remedy}")
     try:
-        content = load_archive(path)
+        content = load_archive(file)
     except PickledObjects:
         raise foreign from None
     except DamagedArchive as error:

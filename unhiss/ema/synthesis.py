@@ -2,9 +2,9 @@
 
 import os
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from unhiss.ema.arguments import check_count
 from unhiss.ema.combine import StateSum
@@ -14,7 +14,6 @@ from unhiss.ema.snapshot_folder import Entry, belongs, list_snapshots, remainder
 from unhiss.errors import InputError
 
 TOLERATED_MISFIT = 0.1
-_ATTEMPTS = 10
 
 
 def synthesize_state_dict(
@@ -28,15 +27,13 @@ def synthesize_state_dict(
     `step` defaults to the newest snapshot's. The result is on the CPU, and loads into the model.
     What is not averaged comes from the first snapshot at or after `step`. Few snapshots, or a step
     between two, cost accuracy: it warns if the profile is over 10% from the one asked for.
+    Training may go on meanwhile: a snapshot that it removes is done without.
     """
     folder, gamma = Path(snapshot_folder), choose_gamma(sigma_rel, gamma)
-    for _ in range(_ATTEMPTS):
-        with suppress(FileNotFoundError):  # A trainer has thinned them since they were listed.
-            return synthesize(folder, list_snapshots(folder), gamma, step)
-    raise InputError(
-        f"Training removes snapshots from {folder} faster than they can be read. Stop it first, "
-        "or raise train.snapshot_gb."
-    )
+    while True:
+        entries = [entry for entry in list_snapshots(folder) if entry.path.exists()]
+        with suppress(FileNotFoundError):  # In that instant, a newer one replaced the last.
+            return synthesize(folder, entries, gamma, step)
 
 
 def synthesize(
@@ -55,17 +52,19 @@ def synthesize(
         )
     # Past the first snapshot that reaches `step`, later ones say nothing new about it.
     end = next(entry.step for entry in entries if entry.step >= step)
-    entries = [entry for entry in entries if entry.step <= end]
-
-    snapshot = _read(entries[-1])
-    gammas, others = snapshot.gammas, snapshot.others
-    for entry in entries:
-        if not belongs(entry, snapshot.lineage, end):
-            raise InputError(
-                f"{entry.path} comes from other training than {entries[-1].path.name}. "
-                "Keep each run's snapshots in a folder of their own."
-            )
-    weights, misfit = fit_profile([(e.step, g) for e in entries for g in gammas], step, gamma)
+    *older, last = (entry for entry in entries if entry.step <= end)
+    # A trainer may replace these two at every step, but an open file can still be read. The others
+    # are not held: they may be thousands, and Windows would keep the trainer from deleting them.
+    with ExitStack() as files:
+        held = {last.path: files.enter_context(last.path.open("rb"))}
+        with suppress(FileNotFoundError):
+            remainder = remainder_path(last.path)
+            held[remainder] = files.enter_context(remainder.open("rb"))
+        while True:  # Each failure leaves fewer of the older ones, so this ends.
+            with suppress(FileNotFoundError):
+                state, misfit = _mix([*older, last], held, gamma, step)
+                break
+            older = [entry for entry in older if entry.path.exists()]
     if misfit > TOLERATED_MISFIT:
         warnings.warn(
             f"The snapshots in {folder} match the profile of sigma_rel="
@@ -74,22 +73,38 @@ def synthesize(
             "more snapshots.",
             stacklevel=3,
         )
+    return state
 
+
+def _mix(
+    entries: list[Entry], held: dict[Path, BinaryIO], gamma: float, step: int
+) -> tuple[dict[str, Any], float]:
+    """The sum of the snapshots that comes nearest to the profile, and its misfit."""
+    snapshot = _read(last := entries[-1], held)
+    gammas, others = snapshot.gammas, snapshot.others
+    for entry in entries:
+        if not belongs(entry, snapshot.lineage, last.step):
+            raise InputError(
+                f"{entry.path} comes from other training than {last.path.name}. "
+                "Keep each run's snapshots in a folder of their own."
+            )
+    weights, misfit = fit_profile([(e.step, g) for e in entries for g in gammas], step, gamma)
     terms = [(entry, weights[i * len(gammas) :][: len(gammas)]) for i, entry in enumerate(entries)]
-    if (remainder := remainder_path(entries[-1].path)).exists():
-        terms.insert(0, (entries[-1]._replace(path=remainder), terms[-1][1]))
+    if (remainder := remainder_path(last.path)) in held:
+        terms.insert(0, (last._replace(path=remainder), terms[-1][1]))
     total = StateSum()
     for entry, shares in reversed(terms):
         if total.count:
-            snapshot = _read(entry)
+            snapshot = _read(entry, held)
         for index, share in enumerate(shares):
             total.add(_finite_average(snapshot, index, entry.path), str(entry.path), share)
         del snapshot  # or it would live on while the next one loads
-    return total.result() | others
+    return total.result() | others, misfit
 
 
-def _read(entry: Entry) -> Snapshot:
-    snapshot = read_snapshot(entry.path)
+def _read(entry: Entry, held: dict[Path, BinaryIO]) -> Snapshot:
+    with nullcontext(held[entry.path]) if entry.path in held else entry.path.open("rb") as file:
+        snapshot = read_snapshot(file)
     if (snapshot.step, snapshot.lineage[-1][1]) != (entry.step, entry.branch):
         raise InputError(
             f"{entry.path} was renamed: it holds step {snapshot.step} of branch "

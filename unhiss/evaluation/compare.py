@@ -155,7 +155,8 @@ def _compare(title: str, runs: Sequence[RunSummary], problems: list[str]) -> Com
     curves = []
     for key, name in {"train/loss": "Training loss", "val/loss": "Val. loss", **_PREVIEWS}.items():
         is_loss, values = key not in _PREVIEWS, [run.last(key) for run in runs]
-        groups = grouped(name, values, _of_loss if is_loss else _of_data)
+        basis = {"train/loss": _of_training_loss, "val/loss": _of_loss}.get(key, _of_data)
+        groups = grouped(name, values, basis)
         curves.append(Curve(key, name, groups, is_log=is_loss))
         if key != "train/loss":
             columns.append(Column(key, name, values, ".4f" if is_loss else ".3f", groups=groups))
@@ -237,8 +238,12 @@ def _of_loss(run: RunSummary) -> dict[str, Any]:
     return _of_data(run) | {
         "representation": _values(run, *_REPRESENTATION),
         "process": _values(run, *process),
-        "loss weighting": _values(run, "train.weighting"),
     }
+
+
+def _of_training_loss(run: RunSummary) -> dict[str, Any]:
+    """Validation ignores the weighting."""
+    return _of_loss(run) | {"loss weighting": _values(run, "train.weighting")}
 
 
 def _of_scores(run: RunSummary) -> dict[str, Any]:

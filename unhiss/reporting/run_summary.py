@@ -3,15 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import yaml
-
 from unhiss.configs.schema import Config, dotted
 from unhiss.errors import InputError
 from unhiss.reporting.gallery import Card, Gallery
 from unhiss.reporting.page import newest_result
-from unhiss.runtime.archive import DamagedArchive, PickledObjects, load_archive
 from unhiss.storage.history import History
-from unhiss.storage.migrations import Settings, migrate
+from unhiss.storage.migrations import Settings
 from unhiss.storage.run_folder import RunFolder
 
 
@@ -33,8 +30,21 @@ class RunSummary:
     @classmethod
     def read(cls, name: str, run: RunFolder) -> "RunSummary":
         """Raises an `InputError` only if too little is left to go by."""
-        summary = cls(name, run, History(run.path))
-        summary._read_settings(summary._read_checkpoint())
+        summary, stored = cls(name, run, History(run.path)), run.settings()
+        try:
+            if run.steps():
+                checkpoint, _, damaged = run.read("max", "")
+                summary.problems += [f"{path} cannot be read." for path in damaged]
+                summary.parameters = sum(x.numel() for x in checkpoint.model_state_dict.values())
+                if checkpoint.training:
+                    summary.files = tuple(sorted(checkpoint.training["files"].tolist()))
+                stored = stored or dotted(checkpoint.config.to_dict())
+        except (InputError, OSError) as error:
+            summary.problems.append(str(error))
+        if not stored:
+            raise InputError(f"Neither {run.config_file} nor a checkpoint can be read.")
+        # A key that an earlier release lacked has its default, as when the run is opened.
+        summary.settings = dotted(Config().to_dict()) | stored
         try:
             summary.scored_step, summary.scores = newest_result(run, "scores") or (None, {})
         except InputError as error:
@@ -47,30 +57,3 @@ class RunSummary:
     def last(self, key: str) -> Any:
         series = self.history.series(key)
         return series[max(series)] if series else None
-
-    def _read_checkpoint(self) -> dict[str, Any]:
-        """The newest one that is sound."""
-        for path in map(self.run.checkpoint, reversed(self.run.steps())):
-            try:
-                contents = load_archive(path)
-                parameters = sum(x.numel() for x in contents["model_state_dict"].values())
-                files = tuple(sorted(contents["training"]["files"].tolist()))
-            except (DamagedArchive, PickledObjects, OSError, KeyError, TypeError):
-                self.problems.append(f"{path} cannot be read.")
-            else:
-                self.parameters, self.files = parameters, files
-                return contents
-        return {}
-
-    def _read_settings(self, checkpoint: dict[str, Any]) -> None:
-        path = self.run.config_file
-        try:
-            sections = yaml.safe_load(path.read_bytes())
-            version = sections["format_version"]
-        except (OSError, yaml.YAMLError, KeyError, TypeError):
-            if not checkpoint:
-                raise InputError(f"Neither {path} nor a checkpoint can be read.") from None
-            sections, version = checkpoint["config"], checkpoint["format_version"]
-        stored = dotted({name: x for name, x in sections.items() if isinstance(x, dict)})
-        # A key that an earlier release lacked has its default, as when the run is opened.
-        self.settings = dotted(Config().to_dict()) | migrate(stored, version, path)

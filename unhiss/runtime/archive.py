@@ -3,7 +3,7 @@
 import pickle
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -33,20 +33,20 @@ def save_archive(path: Path, contents: object) -> None:
         raise OSError(cause.errno, cause.strerror, str(path)) from None
 
 
-def load_archive(path: Path) -> Any:
-    with path.open("rb") as file:
-        is_bare_pickle = file.read(1) == _PICKLE_START  # As PyTorch wrote them before 1.6.
-        try:
-            if not is_bare_pickle:
-                _verify_checksums(zipfile.ZipFile(file))
-            file.seek(0)
-            return torch.load(file, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError:
-            raise PickledObjects from None
-        except Exception as error:  # A damaged archive fails in many ways.
-            if is_out_of_memory(error):
-                raise
-            raise DamagedArchive(str(error)) from None
+def load_archive(file: BinaryIO) -> Any:
+    file.seek(0)
+    is_bare_pickle = file.read(1) == _PICKLE_START  # As PyTorch wrote them before 1.6.
+    try:
+        if not is_bare_pickle:
+            _verify_checksums(zipfile.ZipFile(file))
+        file.seek(0)
+        return torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise PickledObjects from None
+    except Exception as error:  # A damaged archive fails in many ways.
+        if is_out_of_memory(error):
+            raise
+        raise DamagedArchive(str(error)) from None
 
 
 def _verify_checksums(archive: zipfile.ZipFile) -> None:

@@ -77,7 +77,8 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def read_checkpoint(path: Path) -> Checkpoint:
     """Open one of ours, or one saved by the `diffwave` package. No code in the file runs."""
     try:
-        contents = load_archive(path)
+        with path.open("rb") as file:
+            contents = load_archive(file)
     except PickledObjects:
         raise InputError(
             f"{path} holds pickled objects, which Unhiss never loads. Pass a run folder, or a "

@@ -4,13 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import yaml
-
 from unhiss.configs.command_line import Job
-from unhiss.configs.schema import Config, dotted
+from unhiss.configs.schema import Config
 from unhiss.errors import InputError
 from unhiss.paths import user_path
-from unhiss.storage.migrations import migrate
 from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder
 
@@ -44,7 +41,7 @@ def trained_runs(job: Job, labelled: Sequence[bool], swept: dict[str, Any]) -> I
     for config in _candidates(job):
         for has_labels in labelled:
             if (run := RunFolder(run_folder(config, has_labels, swept))).steps():
-                stored = _settings_of(run)
+                stored = run.settings()
                 # With a typed width and depth, only the expansion tells the sizes apart.
                 expansion = stored.get("model.expansion", config.model.expansion)
                 if (
@@ -67,13 +64,3 @@ def _candidates(job: Job) -> Iterator[Config]:
             for model in LONG_SOUNDS_MODELS:
                 yield long_sounds_config(job, model)
     yield job.config
-
-
-def _settings_of(run: RunFolder) -> dict[str, Any]:
-    """None at all if the record is lost. It is far quicker to read than a checkpoint."""
-    try:
-        record = yaml.safe_load(run.config_file.read_bytes())
-        version = record.pop("format_version")
-        return migrate(dotted(record), version, run.config_file)
-    except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
-        return {}

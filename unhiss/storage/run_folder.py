@@ -9,7 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
+
 from unhiss.atomic import remove_partial_files
+from unhiss.configs.schema import dotted
 from unhiss.data.files import GENERATED_MARKER
 from unhiss.errors import InputError, abridge
 from unhiss.log import log
@@ -17,6 +20,7 @@ from unhiss.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkp
 from unhiss.storage.export import is_export, read_export
 from unhiss.storage.history import History
 from unhiss.storage.hub import download_export, is_repository
+from unhiss.storage.migrations import Settings, migrate
 
 
 @dataclass(frozen=True)
@@ -44,39 +48,43 @@ class RunFolder:
         stems = (file.stem for file in (self.path / "checkpoint").glob("*.pkl"))
         return sorted(int(stem) for stem in stems if stem.isdecimal() and stem == str(int(stem)))
 
+    def settings(self) -> Settings:
+        """Those in `config.yaml`, or none if it is lost. It is far quicker than a checkpoint."""
+        try:
+            record = yaml.safe_load(self.config_file.read_bytes())
+            sections = {name: x for name, x in record.items() if isinstance(x, dict)}
+            return migrate(dotted(sections), record["format_version"], self.config_file)
+        except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
+            return {}
+
     def read(self, wanted: int | str, key: str) -> tuple[Checkpoint, Path, list[Path]]:
         """The checkpoint `max`, `best` or of a step, its file, and the damaged ones passed over.
 
         `key` is named in errors.
         """
-        if wanted != "max":
-            path = self.checkpoint(self._choose_step(wanted, key))
-            with suppress(FileNotFoundError):
-                return read_checkpoint(path), path, []
-            raise InputError(f"Training has just removed {path}. Choose another {key}.")
-        self._choose_step(wanted, key)
         damaged: list[Path] = []
-        for path in map(self.checkpoint, reversed(self.steps())):
+        while steps := [step for step in self.steps() if self.checkpoint(step) not in damaged]:
+            path = self.checkpoint(self._choose_step(steps, wanted, key))
             try:
                 return read_checkpoint(path), path, damaged
             except DamagedCheckpoint:
+                if wanted != "max":
+                    raise
                 damaged.append(path)
-            except FileNotFoundError:
-                if not path.is_symlink():  # A trainer has saved newer ones, and thinned this one.
-                    return self.read(wanted, key)
-                raise
+            except FileNotFoundError:  # A trainer has just saved another, so choose again.
+                if path.is_symlink():
+                    raise InputError(f"{path} links to nothing. Restore or delete it.") from None
+        if damaged:
+            raise InputError(
+                f"Every checkpoint in {self.path} is damaged: {abridge(x.name for x in damaged)}. "
+                "Restore one from a backup, or train a new run with another train.name."
+            )
         raise InputError(
-            f"Every checkpoint in {self.path} is damaged: {abridge(x.name for x in damaged)}. "
-            "Restore one from a backup, or train a new run with another train.name."
+            f"{self.path} has no checkpoint for {key}={wanted}. Train it first, or check "
+            "that this is the run folder, the one that holds checkpoint/."
         )
 
-    def _choose_step(self, wanted: int | str, key: str) -> int:
-        steps = self.steps()
-        if not steps:
-            raise InputError(
-                f"{self.path} has no checkpoint for {key}={wanted}. Train it first, or check "
-                "that this is the run folder, the one that holds checkpoint/."
-            )
+    def _choose_step(self, steps: list[int], wanted: int | str, key: str) -> int:
         if wanted == "max":
             return steps[-1]
         if wanted == "best":

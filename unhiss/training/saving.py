@@ -2,7 +2,7 @@
 
 from unhiss.atomic import remove_file
 from unhiss.ema import PostHocEMA
-from unhiss.ema.snapshot_folder import least_missed, list_snapshots, remainder_path
+from unhiss.ema.snapshot_folder import least_missed, list_snapshots, remainder_path, thin
 from unhiss.storage.checkpoint import write_checkpoint
 from unhiss.storage.history import History
 from unhiss.training.trainer import Trainer
@@ -16,13 +16,13 @@ def take_snapshot(trainer: Trainer, is_extra: bool = False) -> None:
     average = trainer.average
     if not isinstance(average, PostHocEMA):
         return
+    budget, average.max_bytes = average.max_bytes, None
+    newest = average.snapshot()  # First, so that a reader of the last checkpoint always finds one.
     for entry in list_snapshots(average.snapshot_folder):
-        if entry.step == trainer.extra_snapshot:
+        if entry.step == trainer.extra_snapshot and entry.path != newest:
             remove_file(remainder_path(entry.path))
             remove_file(entry.path)
-    budget = average.max_bytes
-    average.max_bytes = None if is_extra else budget
-    average.snapshot()
+    thin(average.snapshot_folder, None if is_extra else budget)
     average.max_bytes, trainer.extra_snapshot = budget, trainer.step if is_extra else None
 
 
