@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from unhiss.configs.overrides import is_key
+from unhiss.configs.overrides import is_key, is_label
 from unhiss.errors import InputError
 
 
@@ -35,7 +35,7 @@ def from_flags(argv: Iterable[str], options: Collection[str]) -> Iterator[str]:
 
 def _arguments(name: str, text: str) -> Iterator[str]:
     if text == "None":
-        yield f"{name}=null" if is_key(name) and not name.endswith("label") else f"~{name}"
+        yield f"{name}=null" if is_key(name) and not is_label(name) else f"~{name}"
     elif "." not in name and text.startswith("{"):  # The sweep's parameters are nested.
         try:
             values = dict(ast.literal_eval(text))

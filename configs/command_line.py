@@ -70,8 +70,7 @@ def parse_command(
         elif mode == RunMode.MULTIRUN:
             jobs, fixed = swept_jobs(loader, composed, lines)
         else:
-            with using_hydra_of(composed):
-                jobs = [single_job(loader, composed, fixed)]
+            jobs = [single_job(loader, composed, fixed, "run.dir")]
     return Command(name, loader, composed, lines, mode == RunMode.MULTIRUN, fixed, jobs)
 
 

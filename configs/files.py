@@ -84,7 +84,7 @@ class Loader(ConfigLoaderImpl):
                 composed.plugins = plugins[-1]
         with open_dict(composed.hydra.runtime):  # Here it reaches a launcher's job.
             composed.hydra.runtime.from_files = sorted(self._from_files)
-        load_plugins(plugins_of(composed))
+        load_plugins(plugin_files(composed))
         return composed
 
     def _load_single_config(self, default: Any, repo: Any) -> ConfigResult:
@@ -130,7 +130,7 @@ class Loader(ConfigLoaderImpl):
             ) from None
 
 
-def plugins_of(composed: DictConfig) -> tuple[str, ...]:
+def plugin_files(composed: DictConfig) -> tuple[str, ...]:
     files = composed.get("plugins")
     if OmegaConf.is_list(files):
         return tuple(map(str, files))

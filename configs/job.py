@@ -8,7 +8,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from unhiss.configs.compose import GROUPS
-from unhiss.configs.files import Loader, explained, own_hydra, plugins_of
+from unhiss.configs.files import Loader, explained, own_hydra, plugin_files
 from unhiss.configs.overrides import is_key, line_for, name_of, parse_line
 from unhiss.configs.schema import Config
 from unhiss.configs.values import to_config, using_hydra_of
@@ -70,7 +70,7 @@ def read_job(loader: Loader, composed: DictConfig, fixed: Collection[str]) -> Jo
     hydra: Any = HydraConfig.instance().cfg
     origin = _Origin(loader, composed, hydra)
     with explained():
-        config, plugins = to_config(composed), plugins_of(composed)
+        config, plugins = to_config(composed), plugin_files(composed)
     typed: dict[str, Any] = {}
     for each in map(parse_line, origin.lines):
         name = each.key_or_group

@@ -77,7 +77,7 @@ def as_typed(name: str, value: Any) -> str:
         return line_for(name, value)
     if value is None:
         return f"~{name}" if _is_null_text(name) else f"{name}=null"
-    if _QUOTED.fullmatch(value) or "${" in value or (value == "null" and not _is_label(name)):
+    if _QUOTED.fullmatch(value) or "${" in value or (value == "null" and not is_label(name)):
         return f'{name}="{escape(value)}"'
     return f"{name}={value}"
 
@@ -119,14 +119,14 @@ def _text(name: str, typed: str) -> str:
     return _quote(escape(text))
 
 
-def _is_label(name: str) -> bool:
+def is_label(name: str) -> bool:
     return name.endswith(("label", "prompt"))
 
 
 def _is_null_text(name: str) -> bool:
     """Whether a typed `null` is just a word."""
     takes_null = name == "plugins" or (name in KEYS and type(None) in KEYS[name].kinds)
-    return not takes_null or _is_label(name) or os.path.lexists("null")
+    return not takes_null or is_label(name) or os.path.lexists("null")
 
 
 def _quote(text: str) -> str:

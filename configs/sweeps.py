@@ -29,8 +29,12 @@ def choices_in(loader: Loader, lines: Sequence[str]) -> dict[str, list[str]]:
     return choices
 
 
-def single_job(loader: Loader, composed: DictConfig, fixed: frozenset[str]) -> Job:
-    return _job(loader, composed, fixed, [composed.hydra.run.dir])
+def single_job(loader: Loader, composed: DictConfig, fixed: frozenset[str], *folder: str) -> Job:
+    """`folder` names the keys of `hydra` whose values join into its output folder."""
+    with using_hydra_of(composed), open_dict(composed.hydra.runtime):
+        path = Path(*(str(OmegaConf.select(composed.hydra, key)) for key in folder))
+        composed.hydra.runtime.output_dir = escape(str(path.absolute()))
+        return read_job(loader, composed, fixed)
 
 
 def swept_jobs(
@@ -58,16 +62,9 @@ def swept_jobs(
     for number, own in enumerate(itertools.islice(combinations, None if is_basic(sweeper) else 1)):
         one = loader.load_sweep_config(composed, list(own))
         one.hydra.job.num = one.hydra.job.id = number
-        with using_hydra_of(one):
-            jobs.append(_job(loader, one, fixed, [one.hydra.sweep.dir, one.hydra.sweep.subdir]))
+        jobs.append(single_job(loader, one, fixed, "sweep.dir", "sweep.subdir"))
         OmegaConf.copy_cache(one, composed)  # So all have the same `${now:...}`.
     return jobs, fixed
-
-
-def _job(loader: Loader, composed: DictConfig, fixed: frozenset[str], folder: list[Any]) -> Job:
-    with open_dict(composed.hydra.runtime):
-        composed.hydra.runtime.output_dir = escape(str(Path(*map(str, folder)).absolute()))
-    return read_job(loader, composed, fixed)
 
 
 def _texts(each: Override) -> Iterator[str]:

@@ -12,10 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from tqdm import tqdm
-
 from unhiss.atomic import remove_partial_files, write_atomically
 from unhiss.errors import InputError
+from unhiss.log import progress
 from unhiss.paths import cache_root
 
 CACHE_VERSION = 2
@@ -91,17 +90,8 @@ def map_with_progress(
     workers = min(8, os.cpu_count() or 1)
     # A log gets a line now and then, and nothing for work that is soon over.
     pause = 0.1 if sys.stderr.isatty() else 30
-    progress = tqdm(
-        total=len(items),
-        desc=title,
-        unit="file",
-        delay=max(1, pause),
-        mininterval=pause,
-        maxinterval=pause,
-        leave=False,
-    )
-    with ThreadPoolExecutor(workers) as pool, progress:
-        for start in range(0, len(items), 4 * workers):
-            for result in pool.map(function, items[start : start + 4 * workers]):
-                progress.update()
-                yield result
+    pace = {"delay": max(1, pause), "mininterval": pause, "maxinterval": pause}
+    with ThreadPoolExecutor(workers) as pool:
+        groups = (items[start : start + 4 * workers] for start in range(0, len(items), 4 * workers))
+        results = (result for group in groups for result in pool.map(function, group))
+        yield from progress(results, title, total=len(items), unit="file", disable=False, **pace)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import threading
 import weakref
 import zlib
@@ -33,6 +32,7 @@ _CHUNK = 1 << 20  # Bytes that share a checksum.
 _SPOT_CHECKS = 128
 # (an array's number, a function that takes its blocks [rows, width]) -> plain values about it
 Filler = Callable[[int, Callable[[np.ndarray], object]], Any]
+_Stored = tuple[IO[bytes], int, int, Any]  # An array's file, first row, rows and note.
 
 
 class PackedRows:
@@ -104,33 +104,29 @@ class PackedRows:
         return None
 
     def _build(self, keys: Sequence[str], fill: Filler, earlier: list[Path]) -> list[Any]:
-        known: dict[str, tuple[int, int, Any]] = {}
+        known: dict[str, _Stored] = {}
         folder = str(self._path.parent)
         with contextlib.ExitStack() as files:
             if earlier and (old_entries := self._read_index(earlier[0])):
                 old, place = files.enter_context(earlier[0].open("rb")), 0
                 for key, rows, note in old_entries:
-                    known[key], place = (place, rows, note), place + rows
+                    known[key], place = (old, place, rows, note), place + rows
 
-            def make(number: int) -> tuple[IO[bytes], Any]:
+            def make(number: int) -> _Stored:
                 spool = SpooledTemporaryFile(_IN_MEMORY, dir=folder)  # noqa: SIM115
-                return spool, fill(number, lambda x: spool.write(x.astype(self.dtype).tobytes()))
+                note = fill(number, lambda x: spool.write(x.astype(self.dtype).tobytes()))
+                return spool, 0, spool.tell() // self._row_bytes, note
 
             missing = [number for number, key in enumerate(keys) if key not in known]
             made, entries = map_with_progress(make, missing, "Caching"), []
             with contextlib.closing(made), writing_cache(self._path) as file:
                 for key in keys:
-                    if key in known:
-                        place, rows, note = known[key]
-                        old.seek(place * self._row_bytes)
-                        for left in range(rows * self._row_bytes, 0, -_IN_MEMORY):
-                            file.write(old.read(min(left, _IN_MEMORY)))
-                    else:
-                        spool, note = next(made)
-                        with spool:
-                            rows = spool.tell() // self._row_bytes
-                            spool.seek(0)
-                            shutil.copyfileobj(spool, file)
+                    source, place, rows, note = known.get(key) or next(made)
+                    source.seek(place * self._row_bytes)
+                    for left in range(rows * self._row_bytes, 0, -_IN_MEMORY):
+                        file.write(source.read(min(left, _IN_MEMORY)))
+                    if key not in known:
+                        source.close()
                     entries.append((key, rows, note))
         index = entries, stamp(self._path), _checksums(self._path)
         write_index(self._path.with_suffix(".index"), index)

@@ -24,7 +24,7 @@ class Repair(NamedTuple):
     def apply(self, block: np.ndarray) -> np.ndarray:
         """[channels, samples] about zero, with full scale at 1."""
         if self.offsets:
-            least = SILENT_PEAK * 2 ** max(0, self.bits - 1)
+            least = _silence(self.bits)
             is_zero, edited = np.count_nonzero(block, axis=0) == 0, block
             block = block - np.array(self.offsets, np.float32)[:, None]
             for start, end in runs(is_zero, _SHORTEST_MUTE):
@@ -39,6 +39,11 @@ class Repair(NamedTuple):
         if self.signs:
             block = block * np.array(self.signs, np.float32)[:, None]
         return block.mean(axis=0, keepdims=True)
+
+
+def _silence(bits: int) -> float:
+    """`SILENT_PEAK` on a file's own scale."""
+    return SILENT_PEAK * 2 ** max(0, bits - 1)
 
 
 def runs(flags: np.ndarray, shortest: int) -> np.ndarray:
@@ -119,7 +124,7 @@ class Diagnosis:
         if self._products.ndim:
             covariance = self._products - np.outer(self._sums, self._sums) / self._length
             signs = polarities(torch.from_numpy(covariance)).tolist()
-        offsets = self._offsets(SILENT_PEAK * 2 ** max(0, bits - 1))
+        offsets = self._offsets(_silence(bits))
         return Repair(bits, offsets if any(offsets) else (), signs if -1 in signs else ())
 
     def _offsets(self, least: float) -> list[float]:

@@ -70,10 +70,8 @@ class Mel(Paired):
         return None if example is None else Track.whole(example, AudioFormat.of(self.settings))
 
     def tracks_of(self, values: Tensor | np.ndarray, config: Config) -> list[Track]:
-        reader = self._reader(config)
-        return reader.from_values(
-            as_mels(values, self.width, "mel", config.generate.mel_axes), "mel"
-        )
+        mels = as_mels(values, self.width, "mel", config.generate.mel_axes)
+        return self._reader(config).from_values(mels, "mel")
 
     def reader(self, config: Config, root: Path, paths: list[str]) -> Callable[[str], list[Track]]:
         reader = self._reader(config)

@@ -2,9 +2,10 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor, nn
@@ -79,26 +80,25 @@ class PostHocEMA(HostState):
                 "ema_model is one model, but each profile needs its own. "
                 "Pass a function that builds one."
             )
-        self.ema_models = nn.ModuleList(
-            KarrasEMA(model, gamma=gamma, update_every=update_every, **options)
-            for gamma in self.gammas
-        )
+        profile = partial(KarrasEMA, model, update_every=update_every, **options)
+        self._profiles = [profile(gamma=gamma) for gamma in self.gammas]
+        self.ema_models = nn.ModuleList(self._profiles)
         self._lineage: Lineage = []
         self._has_branched = False
 
     @property
     def model(self) -> Any:
         """The model being trained."""
-        return next(self._profiles()).model
+        return self._profiles[0].model
 
     @property
     def ema_model(self) -> Any:
         """The first profile's average."""
-        return next(self._profiles()).ema_model
+        return self._profiles[0].ema_model
 
     @property
     def step(self) -> int:
-        return next(self._profiles()).step
+        return self._profiles[0].step
 
     def update(self) -> None:
         """Count one optimiser step, update each profile, and take a snapshot if one is due."""
@@ -106,7 +106,7 @@ class PostHocEMA(HostState):
             # Not from torch's generator: that would disturb training, and repeat with the seed.
             self._lineage.append([self.step + 1, secrets.randbits(32)])
             self._has_branched = True
-        for profile in self._profiles():
+        for profile in self._profiles:
             profile.update()
         if self.snapshot_every and self.step % self.snapshot_every == 0:
             self.snapshot()
@@ -116,7 +116,7 @@ class PostHocEMA(HostState):
         if not self._lineage:
             raise InputError("There is no average to snapshot yet. Call update() first.")
         dtype, averages, remainders = self.snapshot_dtype, [], []
-        for profile in self._profiles():
+        for profile in self._profiles:
             averaged, others = profile._state_now()
             averages.append(pack(averaged, dtype))
             if dtype in HALF_PRECISION:
@@ -159,19 +159,16 @@ class PostHocEMA(HostState):
 
     def copy_params_from_model_to_ema(self) -> None:
         """Set every profile's average to the model."""
-        for profile in self._profiles():
+        for profile in self._profiles:
             profile.copy_params_from_model_to_ema()
 
     def copy_params_from_ema_to_model(self) -> None:
         """Set the model to the first profile's average."""
-        next(self._profiles()).copy_params_from_ema_to_model()
+        self._profiles[0].copy_params_from_ema_to_model()
 
     def forward(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Run each profile's average."""
-        return tuple(profile(*args, **kwargs) for profile in self._profiles())
-
-    def _profiles(self) -> Iterator[KarrasEMA]:
-        return cast(Iterator[KarrasEMA], iter(self.ema_models))
+        return tuple(profile(*args, **kwargs) for profile in self._profiles)
 
     def _export(self) -> dict[str, Tensor]:
         return {

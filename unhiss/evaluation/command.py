@@ -9,7 +9,7 @@ from unhiss.configs.identity import SHAPING_KEYS
 from unhiss.configs.job import Job
 from unhiss.errors import InputError, exit_on_user_error
 
-_GRID_KEYS = "sigma_rels", "guidances", "autoguidances", "steps"
+_GRID_KEYS = tuple(f"evaluate.{x}" for x in ("sigma_rels", "guidances", "autoguidances", "steps"))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -37,11 +37,9 @@ def _check(job: Job) -> None:
         job.refuse(f"generate.{leaf}", "generate.py")
     job.refuse(SHAPING_KEYS, "generate.py")
     if asked.task == "sweep":
-        job.refuse("generate.ckpt_smooth", "generating and scoring")
-        job.refuse("generate.output_dir", "generating and scoring")
+        job.refuse(("generate.ckpt_smooth", "generate.output_dir"), "generating and scoring")
     else:
-        for leaf in _GRID_KEYS:
-            job.refuse(f"evaluate.{leaf}", "evaluate.task=sweep")
+        job.refuse(_GRID_KEYS, "evaluate.task=sweep")
     if asked.samples is not None:
         if asked.task != "score":
             job.refuse("evaluate.samples", "evaluate.task=score")

@@ -148,7 +148,7 @@ def _compare(title: str, runs: Sequence[RunSummary], problems: list[str]) -> Com
         keys = [key for key in keys if key != "augment.transpose"]  # Its null and its 0 are one.
     columns = [
         *(Column(key, key, [_as_typed(run.settings, key) for run in runs]) for key in keys),
-        Column("steps", "Steps", [_steps(run) for run in runs], ","),
+        Column("steps", "Steps", [run.run.step_reached(run.history) for run in runs], ","),
         Column("minutes", "Minutes", [run.last("train/minutes") for run in runs], ".1f"),
         Column("parameters", "Parameters", [run.parameters for run in runs], ","),
     ]
@@ -203,10 +203,6 @@ def _as_typed(settings: Mapping[str, Any], key: str) -> str | float | None:
     if key not in settings or type(settings[key]) in (str, int, float):
         return settings.get(key)
     return json.dumps(settings[key], separators=(",", ":"), ensure_ascii=False, default=str)
-
-
-def _steps(run: RunSummary) -> int:
-    return max([*run.history.series("train/minutes"), *run.run.steps()], default=0)
 
 
 def _score(run: RunSummary, figure: str) -> dict[str, Any]:

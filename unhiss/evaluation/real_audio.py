@@ -68,12 +68,10 @@ class RealAudio:
 
     def noise(self, labels: Iterable[str | None]) -> Iterator[Sample]:
         """White noise in the format of its clips."""
-        generator, shape = (
-            torch.Generator().manual_seed(0),
-            (self.segments.corpus.channels, self.segments.length),
-        )
+        generator, channels = torch.Generator().manual_seed(0), self.segments.corpus.channels
         for number, label in enumerate(labels):
-            yield Sample(number, label, torch.randn(1, shape[1], generator=generator).expand(shape))
+            audio = torch.randn(self.segments.length, generator=generator)
+            yield Sample(number, label, audio.expand(channels, -1))
 
     def clips(self, most: int) -> Iterator[Sample]:
         """Segments that do not overlap, in a fixed, shuffled order.

@@ -54,23 +54,21 @@ def choose_weights(
         weights = synthesize_state_dict(run.snapshots, sigma_rel, step=checkpoint.step)
         return weights, f"an average of sigma_rel {sigma_rel:g} at step {checkpoint.step}"
 
-    steps = [step for step in run.steps() if start < step < checkpoint.step]
+    steps = [step for step in run.steps() if start < step < checkpoint.step] + [checkpoint.step]
     if start >= checkpoint.step:
         raise InputError(
             f"generate.ckpt_smooth={start} leaves no checkpoint in ({start}, {checkpoint.step}]. "
             f"Lower it: {run.path} has steps {abridge(map(str, run.steps()), 12)}."
         )
-    used: list[int] = []
 
     def raw() -> Iterator[Weights]:
-        for step in steps:
+        for step in steps[:-1]:
             try:
                 yield read_checkpoint(run.checkpoint(step)).model_state_dict
-                used.append(step)
             except FileNotFoundError:
                 warnings.warn(f"Training removed step {step}, so it is not averaged.", stacklevel=2)
+                steps.remove(step)
         yield checkpoint.model_state_dict
-        used.append(checkpoint.step)
 
     weights = average_state_dicts(raw(), alpha)
-    return weights, f"the average of {len(used)} checkpoints, steps {used[0]} to {used[-1]}"
+    return weights, f"the average of {len(steps)} checkpoints, steps {steps[0]} to {steps[-1]}"

@@ -13,14 +13,14 @@ from unhiss.reporting.keys import LOSS_BY_NOISE, OF_THE_INPUT, PREVIEW_SI_SDR, Q
 from unhiss.reporting.markup import chart_grid, document, paragraph, sound_rows, table
 from unhiss.reporting.report import Report
 from unhiss.storage.history import VERDICT, History
+from unhiss.storage.names import numbers_in
 from unhiss.storage.results import latest_result
 from unhiss.storage.run_folder import RunFolder
 
 
 def write_page(run: RunFolder, history: History) -> Path:
     best = history.best_step(run.steps())
-    minutes = history.series("train/minutes")
-    step = max([*minutes, *run.steps()], default=0)
+    step, minutes = run.step_reached(history), history.series("train/minutes")
     facts = [f"Step {step:,}", f"{max(minutes.values(), default=0):.1f} min of training"]
     facts += [f"best checkpoint {best:,}"] if best else []
     body = (
@@ -35,8 +35,7 @@ def write_page(run: RunFolder, history: History) -> Path:
 
 def newest_result(run: RunFolder, kind: str) -> tuple[int, dict[str, Any]] | None:
     """The latest step that has scores, or a sweep, and their record."""
-    names = (folder.name for folder in run.path.glob("evaluation/*"))
-    for step in sorted((int(name) for name in names if name.isdecimal()), reverse=True):
+    for step in reversed(numbers_in(folder.name for folder in run.path.glob("evaluation/*"))):
         if found := latest_result(run.evaluation(step), kind):
             return step, found[0]
     return None

@@ -19,27 +19,8 @@ class WandbRun:
     ) -> None:
         self._run: Any = None
         self._failures: set[str] = set()
-        if settings.mode != "disabled":
-            self._start(settings, folder, run_id, config)
-
-    def log(self, step: int, values: Mapping[str, float]) -> None:
-        if values:
-            self.log_media(step, lambda wandb: values)
-
-    def log_media(self, step: int, make: Callable[[Any], Mapping[str, Any]]) -> None:
-        """`make` gets the wandb module, and is called only if W&B is on."""
-        if self._run:
-            with self._survive():
-                self._run.log({"step": step, **make(sys.modules["wandb"])})
-
-    def close(self, failed: bool = False) -> None:
-        if self._run:
-            with self._survive():
-                self._run.finish(exit_code=int(failed))
-
-    def _start(
-        self, settings: WandbConfig, folder: Path, run_id: str, config: dict[str, Any] | None
-    ) -> None:
+        if settings.mode == "disabled":
+            return
         for mode in dict.fromkeys([settings.mode, "offline"]):
             with self._survive(), no_prompts():
                 import wandb
@@ -63,6 +44,21 @@ class WandbRun:
                 log.info("Logging offline instead. Run `wandb login`, and `wandb sync` later.")
                 with self._survive():
                     wandb.teardown()  # Or the failed attempt keeps the id to itself.
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        if values:
+            self.log_media(step, lambda wandb: values)
+
+    def log_media(self, step: int, make: Callable[[Any], Mapping[str, Any]]) -> None:
+        """`make` gets the wandb module, and is called only if W&B is on."""
+        if self._run:
+            with self._survive():
+                self._run.log({"step": step, **make(sys.modules["wandb"])})
+
+    def close(self, failed: bool = False) -> None:
+        if self._run:
+            with self._survive():
+                self._run.finish(exit_code=int(failed))
 
     @contextmanager
     def _survive(self) -> Iterator[None]:

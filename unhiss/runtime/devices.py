@@ -96,9 +96,7 @@ def explain_out_of_memory(work: str, remedy: str) -> Iterator[None]:
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
-    if precision not in _HALVES:
-        return torch.autocast(device.type, enabled=False)
-    return torch.autocast(device.type, _HALVES[precision])
+    return torch.autocast(device.type, _HALVES.get(precision), enabled=precision in _HALVES)
 
 
 @contextmanager

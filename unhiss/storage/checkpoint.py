@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,14 +49,14 @@ class Checkpoint:
 
     def averaged_weights(self) -> Weights:
         """The first tracked average, or the raw weights of a checkpoint that has none."""
-        for prefix in ("ema_model.", "ema_models.0.ema_model."):
-            if average := {
-                name.removeprefix(prefix): tensor
-                for name, tensor in self.ema_state_dict.items()
-                if name.startswith(prefix)
-            }:
-                return average
-        return self.model_state_dict
+        average = partial(part_of, self.ema_state_dict)
+        return average("ema_model") or average("ema_models.0.ema_model") or self.model_state_dict
+
+
+def part_of(state: Weights, name: str) -> Weights:
+    """The tensors under `name.`, without that prefix."""
+    start = f"{name}."
+    return {key.removeprefix(start): x for key, x in state.items() if key.startswith(start)}
 
 
 def plugins_of(config: Config) -> dict[str, str]:

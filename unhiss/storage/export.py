@@ -3,6 +3,7 @@
 import copy
 import json
 import zlib
+from functools import partial
 from pathlib import Path
 
 import safetensors
@@ -13,7 +14,7 @@ from unhiss.atomic import write_atomically
 from unhiss.configs.identity import KEPT_FROM_TRAINING, network_keys
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError
-from unhiss.storage.checkpoint import Checkpoint, Weights, plugins_of, stored_config
+from unhiss.storage.checkpoint import Checkpoint, Weights, part_of, plugins_of, stored_config
 from unhiss.storage.migrations import FORMAT_VERSION, conditioners_of_version_1
 from unhiss.versions import check_version
 
@@ -60,10 +61,9 @@ def _serialise(checkpoint: Checkpoint) -> bytes:
     }
     states = {}
     for name, state in checkpoint.conditioners.items():
-        parts[f"conditioners.{name}"] = {
-            key: x for key, x in state.items() if isinstance(x, Tensor)
-        }
-        states[name] = {key: x for key, x in state.items() if not isinstance(x, Tensor)}
+        arrays = {key: x for key, x in state.items() if isinstance(x, Tensor)}
+        parts[f"conditioners.{name}"] = arrays
+        states[name] = {key: x for key, x in state.items() if key not in arrays}
     tensors = {
         f"{part}.{name}": copy.deepcopy(tensor.detach().cpu().contiguous())
         for part, named in parts.items()
@@ -104,13 +104,7 @@ def read_export(path: Path) -> Checkpoint:
         tensors = safetensors.torch.load(path.read_bytes())
         if _checksum(tensors) != header["crc32"]:
             raise damaged
-
-        def part(name: str) -> Weights:
-            start = f"{name}."
-            return {
-                key.removeprefix(start): x for key, x in tensors.items() if key.startswith(start)
-            }
-
+        part = partial(part_of, tensors)
         if version == 1:
             example = part("example").get("mel")
             states = conditioners_of_version_1(header["labels"], header["mel_range"], example)

@@ -39,20 +39,18 @@ def trained_runs(job: Job, labelled: Sequence[bool], swept: dict[str, Any]) -> I
     """The runs that the job may stand for, with or without labels. Fine-tuned ones come last."""
     fine_tuned = []
     for config in _candidates(job):
-        for has_labels in labelled:
-            if (run := RunFolder(run_folder(config, has_labels, swept))).steps():
-                stored = run.settings()
-                # With a typed width and depth, only the expansion tells the sizes apart.
-                expansion = stored.get("model.expansion", config.model.expansion)
-                if (
-                    not (config.has_bands and config.model.auto)
-                    or expansion == config.model.expansion
-                ):
-                    found = Found(config, run, stored.get("model.auto", True))
-                    if stored.get("train.init_from") and not job.config.train.init_from:
-                        fine_tuned.append(found)
-                    else:
-                        yield found
+        for run in (RunFolder(run_folder(config, has_labels, swept)) for has_labels in labelled):
+            if not run.steps():
+                continue
+            stored, model = run.settings(), config.model
+            # With a typed width and depth, only the expansion tells the sizes apart.
+            is_other_size = stored.get("model.expansion", model.expansion) != model.expansion
+            if not (config.has_bands and model.auto and is_other_size):
+                found = Found(config, run, stored.get("model.auto", True))
+                if stored.get("train.init_from") and not job.config.train.init_from:
+                    fine_tuned.append(found)
+                else:
+                    yield found
     yield from fine_tuned
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,11 @@ def path_part(text: str) -> str:
     except UnicodeEncodeError:  # The locale lacks a letter, so use the bytes that UTF-8 would.
         return os.fsdecode(safe.encode())
     return safe
+
+
+def numbers_in(names: Iterable[str]) -> list[int]:
+    """Those that are whole numbers as we write them, in order."""
+    return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
 
 
 def swept_name(swept: Mapping[str, Any]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from unhiss.atomic import write_atomically
 from unhiss.errors import InputError
+from unhiss.storage.names import numbers_in
 from unhiss.versions import check_version
 
 FORMAT_VERSION = 1
@@ -34,4 +35,4 @@ def latest_result(folder: Path, kind: str) -> tuple[dict[str, Any], Path] | None
 
 def _last_number(folder: Path, kind: str) -> int:
     endings = (path.stem.removeprefix(f"{kind}_") for path in folder.glob(f"{kind}_*.json"))
-    return max((int(x) for x in endings if x.isdecimal() and x == str(int(x))), default=0)
+    return max(numbers_in(endings), default=0)

@@ -21,6 +21,7 @@ from unhiss.storage.export import is_export, read_export
 from unhiss.storage.history import History
 from unhiss.storage.hub import download_export, is_repository
 from unhiss.storage.migrations import Settings, migrate
+from unhiss.storage.names import numbers_in
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,10 @@ class RunFolder:
         return self.path / "evaluation" / str(step)
 
     def steps(self) -> list[int]:
-        stems = (file.stem for file in (self.path / "checkpoint").glob("*.pkl"))
-        return sorted(int(stem) for stem in stems if stem.isdecimal() and stem == str(int(stem)))
+        return numbers_in(file.stem for file in self.path.glob("checkpoint/*.pkl"))
+
+    def step_reached(self, history: History) -> int:
+        return max([*history.series("train/minutes"), *self.steps()], default=0)
 
     def settings(self) -> Settings:
         """Those in `config.yaml`, or none if it is lost. It is far quicker than a checkpoint."""
@@ -108,12 +111,8 @@ class RunFolder:
 
     def set_aside_after(self, step: int) -> Path | None:
         """Move all that belongs to later steps out of a new history's way, and say where."""
-        stems = (
-            path.name
-            for kind in ("waveforms", "evaluation")
-            for path in self.path.glob(f"{kind}/*")
-        )
-        steps = {*self.steps(), *(int(stem) for stem in stems if stem.isdecimal())}
+        made = [*self.path.glob("waveforms/*"), *self.path.glob("evaluation/*")]
+        steps = {*self.steps(), *numbers_in(path.name for path in made)}
         if not (later := sorted(saved for saved in steps if saved > step)):
             return None
         folders = (self.path / "superseded" / str(number) for number in itertools.count(1))
@@ -183,12 +182,6 @@ def open_checkpoint(
     path: Path, wanted: int | str, key: str
 ) -> tuple[Checkpoint, Path, RunFolder | None]:
     """The checkpoint that `path` stands for, its file, and its run folder if it is in one."""
-    found = _open(path, wanted, key)
-    found[0].require("backbone", "conditioner")
-    return found
-
-
-def _open(path: Path, wanted: int | str, key: str) -> tuple[Checkpoint, Path, RunFolder | None]:
     if is_repository(path):
         path = download_export(path)
     if path.is_file():
@@ -199,12 +192,14 @@ def _open(path: Path, wanted: int | str, key: str) -> tuple[Checkpoint, Path, Ru
             )
         folder = path.absolute().parent
         is_in_a_run = folder.name == "checkpoint" and checkpoint.training
-        return checkpoint, path, RunFolder(folder.parent) if is_in_a_run else None
-    if not path.is_dir():
+        run = RunFolder(folder.parent) if is_in_a_run else None
+    elif path.is_dir():
+        is_inner = path.name == "checkpoint" and not (path / "checkpoint").is_dir()
+        run = RunFolder(path.parent if is_inner else path)
+        checkpoint, path, damaged = run.read(wanted, key)
+        for other in damaged:
+            warnings.warn(f"{other} is damaged, so {path.name} is used.", stacklevel=3)
+    else:
         raise InputError(f"{path} does not exist. Pass a run folder, a checkpoint or an export.")
-    is_inner = path.name == "checkpoint" and not (path / "checkpoint").is_dir()
-    run = RunFolder(path.parent if is_inner else path)
-    checkpoint, file, damaged = run.read(wanted, key)
-    for other in damaged:
-        warnings.warn(f"{other} is damaged, so {file.name} is used.", stacklevel=4)
-    return checkpoint, file, run
+    checkpoint.require("backbone", "conditioner")
+    return checkpoint, path, run

@@ -49,17 +49,13 @@ def adopt_starting_point(job: Job) -> tuple[Job, Checkpoint | None]:
 def _run_begun_from(job: Job) -> Path | None:
     """The run that this very job started, before its starting point was moved or thinned out."""
     for folder in user_path(job.config.train.root).glob("*/"):
-        if folder.name.startswith(name_prefix(job.config, job.swept)) and RunFolder(folder).steps():
-            with suppress(InputError):
+        if folder.name.startswith(name_prefix(job.config, job.swept)):
+            with suppress(InputError):  # It may have no checkpoint.
                 stored = RunFolder(folder).read("max", "")[0]
                 stored.require("backbone", "conditioner")
-                if (
-                    stored.config.train.init_from == job.config.train.init_from
-                    and folder.name
-                    == run_folder(
-                        _with_network(job.config, stored.config), bool(stored.labels), job.swept
-                    ).name
-                ):
+                config = _with_network(job.config, stored.config)
+                is_ours = run_folder(config, bool(stored.labels), job.swept).name == folder.name
+                if is_ours and stored.config.train.init_from == job.config.train.init_from:
                     return folder
     return None
 

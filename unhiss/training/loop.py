@@ -115,27 +115,23 @@ class Loop:
         loss = total / self._world.size
         examples, seconds = self._logged_at
         self._progress.show_loss(loss)
-        self._record(
-            {
-                "train/loss": loss,
-                "train/log_loss": math.log(max(loss, 1e-30)),
-                "train/learning_rate": recent[-1]["learning_rate"],
-                "train/grad_norm": statistics.fmean(values["grad_norm"] for values in recent),
-                "train/examples_per_second": (trainer.examples - examples)
-                / max(trainer.seconds - seconds, 1e-9),
-                "train/skipped_steps": trainer.skipped,
-                "train/minutes": trainer.seconds / 60,
-                **trainer.objective.take_figures(self._world.total),
-            }
-        )
+        speed = (trainer.examples - examples) / max(trainer.seconds - seconds, 1e-9)
+        figures = {
+            "train/loss": loss,
+            "train/log_loss": math.log(max(loss, 1e-30)),
+            "train/learning_rate": recent[-1]["learning_rate"],
+            "train/grad_norm": statistics.fmean(values["grad_norm"] for values in recent),
+            "train/examples_per_second": speed,
+            "train/skipped_steps": trainer.skipped,
+            "train/minutes": trainer.seconds / 60,
+            **trainer.objective.take_figures(self._world.total),
+        }
         self._recent, self._logged_at = [], (trainer.examples, trainer.seconds)
-
-    def _record(self, values: dict[str, float]) -> None:
         if self._metrics:
-            self._metrics.log(self._trainer.step, values)
-            if self._trainer.seconds > self._page_written_at + _SECONDS_BETWEEN_PAGES:
-                write_page(self._trainer.run, self._history)
-                self._page_written_at = self._trainer.seconds
+            self._metrics.log(trainer.step, figures)
+            if trainer.seconds > self._page_written_at + _SECONDS_BETWEEN_PAGES:
+                write_page(trainer.run, self._history)
+                self._page_written_at = trainer.seconds
 
     def _review(self) -> None:
         remedy = "Its checkpoint is saved. Lower generate.batch_size, and run the command again."

@@ -1,24 +1,16 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
-import logging
-import sys
-
 from tqdm import tqdm
 
-from unhiss.log import log
+from unhiss.log import log, progress
 
 
 class Progress:
     def __init__(self, used: float, seconds: float) -> None:
         self._start = used, seconds
         self._status, self._loss = "", ""
-        self._bar = tqdm(
-            total=1,
-            bar_format="{percentage:3.0f}%|{bar}| {desc}",
-            dynamic_ncols=True,
-            miniters=0,
-            disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
-        )
+        layout = "{percentage:3.0f}%|{bar}| {desc}"
+        self._bar = progress(total=1, bar_format=layout, dynamic_ncols=True, miniters=0, leave=True)
 
     def advance(self, step: int, used: float, seconds: float) -> None:
         used = min(used, 1.0)
