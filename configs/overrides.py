@@ -36,7 +36,9 @@ def is_key(name: str) -> bool:
     return "." in name and not is_hydras(name)
 
 
+@functools.lru_cache(1024)
 def parse_line(line: str) -> Override:
+    """Hydra's parser is slow, and each line is needed several times. Copy it to change it."""
     try:
         return _parser().parse_override(line)
     except HydraException:

@@ -1,5 +1,6 @@
 """The jobs that a command line stands for, so that all are checked before any of them starts."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,8 +21,7 @@ def choices_in(loader: Loader, lines: Sequence[str]) -> dict[str, list[str]]:
     """For each name, the lines that a sweep picks one of. An interval has only its middle."""
     choices = {}
     for line in lines:
-        each = parse_line(line)
-        each.config_loader = loader  # For `glob()`.
+        each = dataclasses.replace(parse_line(line), config_loader=loader)  # For `glob()`.
         options = [f"{each.get_key_element()}={text}" for text in _texts(each)]
         choices[each.key_or_group] = options if each.is_sweep_override() else [line]
         if not choices[each.key_or_group]:

@@ -1,4 +1,6 @@
+import gc
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -7,9 +9,14 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from hydra.core.utils import JobRuntime
 
+from unhiss.configs.compose import GROUPS
+from unhiss.configs.files import Loader
+from unhiss.configs.overrides import name_of
 from unhiss.diffusion.representations import Representation
 from unhiss.inference.command import main as generate_main
+from unhiss.plugins import load_plugins
 from unhiss.training.command import main as train_main
 
 REPO = Path(__file__).parent.parent
@@ -52,6 +59,40 @@ def no_curves_unless_pages_are_tested(request):
         if request.path.parent.name != "evaluation":
             patch.setattr("unhiss.reporting.page._curves", lambda history: "")
         yield
+
+
+@pytest.fixture(scope="session")
+def compositions():
+    return {}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def our_files_are_composed_once_unless_hydra_is_tested(request, compositions):
+    """Hydra would merge the same YAML files for each command. Typed keys are still set anew."""
+    read = Loader._read
+
+    def remembered(loader, name, lines, mode):
+        providers = {place.provider for place in loader.get_search_path().get_path()}
+        only_groups = all(name_of(line) in GROUPS or line == "plugins=[]" for line in lines)
+        if "command-line" in providers or loader.hydra_settings or not only_groups:
+            return read(loader, name, lines, mode)
+        if (key := (JobRuntime.instance().get("name"), name, mode, *lines)) not in compositions:
+            compositions[key] = pickle.dumps(
+                (read(loader, name, lines, mode), loader.hydra_settings)
+            )
+        composed, loader.hydra_settings = pickle.loads(compositions[key])
+        composed.hydra.runtime.cwd = str(Path.cwd())
+        load_plugins()
+        return composed
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.name not in ("test_hydra_habits.py", "test_launchers.py"):
+            patch.setattr(Loader, "_read", remembered)
+        yield
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all that torch and the rest have imported.
 
 
 @pytest.fixture(scope="session")

@@ -118,18 +118,20 @@ def test_a_review_that_was_cut_off_is_made_up_for(project, refusal, monkeypatch)
     assert len(list(project.run().glob("waveforms/2/*/*.wav"))) == 1
 
 
-def test_a_full_disk_leaves_the_earlier_checkpoints_whole(project):
+def test_a_full_disk_leaves_the_earlier_checkpoints_whole(project, capsys):
     resource = pytest.importorskip("resource")
     project.train("train.n_iters=1")
     before = stored(project.run())
     most = min(map(len, before.values())) // 2
-
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
-
-    process = project.start("train.n_iters=2", preexec_fn=limit_file_size)
-    output = process.communicate(timeout=60)[0]
-    assert process.returncode == 1 and "2.pkl" in output and "free disk space" in output, output
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (most, limits[1]))
+    try:
+        with pytest.raises(SystemExit) as stopped:
+            project.train("train.n_iters=2")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    output = "".join(capsys.readouterr())
+    assert stopped.value.code == 1 and "2.pkl" in output and "free disk space" in output, output
     assert "Traceback" not in output and stored(project.run()) == before
     project.train("train.n_iters=2")
     assert RunFolder(project.run()).steps() == [1, 2]

@@ -1,5 +1,6 @@
 import gzip
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 import wandb
+from wandb.cli.cli import cli
 
 from unhiss.configs.schema import WandbConfig
 from unhiss.evaluation.command import main as evaluate
@@ -27,13 +29,23 @@ def offline_runs(run):
     return sorted((run / "wandb").glob("offline-run-*"))
 
 
-def records(folder):
-    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(folder)]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    return [json.loads(line) for line in lines]
+@pytest.fixture
+def records(capfd, monkeypatch):
+    for name in None, "wandb":  # The command adds its own log to both.
+        monkeypatch.setattr(
+            logging.getLogger(name), "handlers", logging.getLogger(name).handlers[:]
+        )
+
+    def read(folder):
+        capfd.readouterr()
+        with pytest.raises(SystemExit, match=r"^0$"):
+            cli.main(["leet", "inspect", "--json", str(folder)])
+        return [json.loads(line) for line in capfd.readouterr().out.splitlines()]
+
+    return read
 
 
-def test_an_offline_run_holds_every_key_and_resuming_continues_it(project):
+def test_an_offline_run_holds_every_key_and_resuming_continues_it(project, records):
     for steps in 1, 2:
         project.train("wandb.mode=offline", f"train.n_iters={steps}", "generate.n_samples=2")
     folders = offline_runs(project.run())
@@ -62,7 +74,9 @@ def dashboard_keys(view):
 
 
 @pytest.mark.parametrize("is_vocoder", [False, True])
-def test_one_offline_run_holds_every_key_of_the_dashboard(project, write_audio, is_vocoder):
+def test_one_offline_run_holds_every_key_of_the_dashboard(
+    project, write_audio, records, is_vocoder
+):
     time = np.arange(12_000 if is_vocoder else 2000) / 8000
     for take in range(2 if is_vocoder else 80):
         audio = np.sin(2 * np.pi * (200 + take) * time) * np.sin(9 * time) ** 2 / 2
@@ -84,7 +98,7 @@ def test_one_offline_run_holds_every_key_of_the_dashboard(project, write_audio, 
     assert len(wanted) > 15 and wanted <= logged
 
 
-def test_each_job_of_a_multirun_has_its_own_folder_and_run(project):
+def test_each_job_of_a_multirun_has_its_own_folder_and_run(project, records):
     project.train("-m", "wandb.mode=offline", "train.n_iters=1", "train.learning_rate=0.01,0.02")
     ids = set()
     for rate in 0.01, 0.02:
@@ -149,7 +163,7 @@ def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), FakeServer) as server:
         server.rows, server.views, server.runs, server.refuses = [], [], set(), False
         server.lines = {}
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
         yield server
         wandb.teardown()
@@ -194,7 +208,7 @@ def test_the_dashboard_is_saved_to_the_project(server, monkeypatch, refusal, cap
     assert "eval/pesq" in view["spec"] and "/team/voices?nw=" in capsys.readouterr().out
 
 
-def test_a_server_that_refuses_the_run_leaves_an_offline_one(project, server, monkeypatch):
+def test_a_server_that_refuses_the_run_leaves_an_offline_one(project, server, monkeypatch, records):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     server.refuses = True
     project.train("wandb.mode=online", "train.n_iters=1")
