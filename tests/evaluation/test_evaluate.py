@@ -41,7 +41,8 @@ def figures(file):
 
 def test_a_model_scores_between_real_audio_and_noise(run, more_tones, capsys):
     for _ in range(2):
-        evaluate([f"generate.checkpoint={run}", f"evaluate.reference={more_tones}"])
+        source = f"generate.checkpoint={run}", f"evaluate.reference={more_tones}"
+        evaluate([*source, "generate.n_samples=48"])
     first, second = (figures(run / "evaluation" / "300" / f"scores_{n}.json") for n in (1, 2))
     assert first == second
     assert first["kad"]["real"] < first["kad"]["model"] < first["kad"]["noise"]

@@ -96,7 +96,9 @@ assert (a.bfloat16() @ b.bfloat16() - a @ b).norm() < 0.01 * (a @ b).norm()
     subprocess.run(command, env=os.environ | limits, check=True)
 
 
-def test_a_compiled_run_follows_a_plain_one_and_resumes_exactly(project, capsys):
+def test_a_compiled_run_follows_a_plain_one_and_resumes_exactly(project, capsys, monkeypatch):
+    # Or it would first build a trial program for each of the CPU's instruction sets.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
     compiled = "train.compile=true", "train.name=compiled"
     steady = "train.decay_fraction=0", "train.validation_size=0"
     project.train(*steady, "train.n_iters=4", "train.name=plain")

@@ -204,6 +204,7 @@ def test_the_phase_recipe_learns_without_phase_retrieval(untrained, voice, monke
         "train.n_iters=150",
         "train.iters_per_ckpt=5",
         "train.keep_checkpoints=null",
+        "train.validation_size=0",
     )
     mel = mel_of(voice(seed=9))
     early, late = (

@@ -15,7 +15,7 @@ from unhiss.ema.arguments import check_count
 from unhiss.ema.host_state import HostState
 from unhiss.ema.karras import KarrasEMA
 from unhiss.ema.profiles import choose_gamma, gamma_to_sigma_rel
-from unhiss.ema.running import Options
+from unhiss.ema.running import Options, make_average
 from unhiss.ema.snapshot_file import DTYPES, Snapshot, pack, rounding_error, write_snapshot
 from unhiss.ema.snapshot_folder import (
     SUPERSEDED,
@@ -147,9 +147,7 @@ class PostHocEMA(HostState):
         if self._factory is None:
             average = duplicate(self.ema_model)
         else:
-            average = KarrasEMA(
-                self.model, gamma=0, ema_model=self._factory, device=device
-            ).ema_model
+            average = make_average(self.model, self._factory, device)
         if isinstance(average, nn.Module):
             average.load_state_dict(state)
         else:

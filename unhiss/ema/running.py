@@ -71,7 +71,7 @@ class RunningAverage(HostState):
         self._averaged_step = 0
         self._follows_device = move_ema_to_online_device
         self._online = (model,)  # boxed, or it would be a submodule and enter state_dict
-        self.ema_model: Any = _make_average(model, ema_model, device)
+        self.ema_model: Any = make_average(model, ema_model, device)
 
         online = named_tensors(model)
         self._takes_half = any(tensor.dtype in HALF_PRECISION for tensor in online.values())
@@ -192,7 +192,7 @@ class RunningAverage(HostState):
         return {f"ema_model.{name}": x for name, x in named_tensors(self.ema_model).items()}
 
 
-def _make_average(model: Any, supplied: Any, device: torch.device | str | None) -> Any:
+def make_average(model: Any, supplied: Any, device: torch.device | str | None) -> Any:
     online = named_tensors(model)
     if not online:
         raise InputError("model holds no tensors. Pass a module with weights, or a pytree of them.")

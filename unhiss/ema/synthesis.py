@@ -56,7 +56,7 @@ def synthesize(
     # A trainer may replace these two at every step, but an open file can still be read. The others
     # are not held: they may be thousands, and Windows would keep the trainer from deleting them.
     with ExitStack() as files:
-        held = {last.path: files.enter_context(last.path.open("rb"))}
+        held: dict[Path, BinaryIO] = {last.path: files.enter_context(last.path.open("rb"))}
         with suppress(FileNotFoundError):
             remainder = remainder_path(last.path)
             held[remainder] = files.enter_context(remainder.open("rb"))
