@@ -1,10 +1,11 @@
-"""Reading a table of files and labels as spreadsheets save it."""
+"""Reading a table of files and their labels or captions as spreadsheets save it."""
 
 import csv
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import chardet
 
@@ -15,9 +16,30 @@ from unhiss.errors import InputError, abridge
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SEPARATORS = ",;\t|"
 _LABEL_HEADERS = ("label", "labels", "class", "category", "tag")
-_FILE_HEADERS = ("file", "files", "filename", "file_name", "file name", "fname", "path")
-_FILL_IN = "Type a label in each file's row, or set dataset.labels=none."
+FILE_HEADERS = ("file", "files", "filename", "file_name", "file name", "fname", "path")
 _Rows = list[list[str]]
+# Hugging Face's `text`, Clotho's `caption_1` and AudioCaps' `caption`, the likeliest first.
+CAPTION_HEADERS = tuple(
+    "caption captions caption_1 description prompt text sentence transcription transcript tags "
+    "keywords".split()
+)
+
+
+class Column(NamedTuple):
+    """What is wanted from a table."""
+
+    noun: str
+    headers: tuple[str, ...]
+    way_out: str
+    is_prose: bool  # A file may then have several rows, and a cell may have spilled into the next.
+
+    @property
+    def fill_in(self) -> str:
+        return f"Type a {self.noun} in each file's row, or {self.way_out}."
+
+
+LABELS = Column("label", _LABEL_HEADERS, "set dataset.labels=none", False)
+CAPTIONS = Column("caption", CAPTION_HEADERS + _LABEL_HEADERS, "set dataset.captions=names", True)
 
 
 def labels_from_table(
@@ -26,6 +48,7 @@ def labels_from_table(
     paths: Sequence[str],
     report: Callable[[str], None],
     mends_quotes: bool = True,
+    wanted: Column = LABELS,
 ) -> list[str | None]:
     """A label, or None, for each of `paths`.
 
@@ -33,7 +56,7 @@ def labels_from_table(
     nor a title above it is needed or in the way.
     """
     files = FileFinder(paths)
-    text = re.sub(r"\Asep=.|\0", "", _read_text(table))  # `sep=` is Excel's hint of the separator.
+    text = re.sub(r"\Asep=.|\0", "", read_text(table))  # `sep=` is Excel's hint of the separator.
     lines = re.split(r"\r\n?|\n", text)
     try:
         readings = [
@@ -48,15 +71,15 @@ def labels_from_table(
     named = [number for number, row in enumerate(rows) if files.find(row[file_column])]
     if not named:
         raise InputError(
-            f"No row of {table} names an audio file in {root}. A label table is a text file "
-            f"with a column of files and a column of labels, such as: {paths[0]},kick"
+            f"No row of {table} names an audio file in {root}. A {wanted.noun} table is a text "
+            f"file with a column of files and a column of {wanted.noun}s, such as: {paths[0]},kick"
         )
-    label_column, header = _label_column(table, rows, named, file_column)
+    label_columns, header = _label_columns(table, rows, named, file_column, wanted)
 
     labels: dict[str, str] = {}
     strays = []
     for number, row in enumerate(rows[header + 1 :], start=header + 2):
-        name, label = row[file_column], row[label_column]
+        name, label = row[file_column], ", ".join(filter(None, (row[x] for x in label_columns)))
         matches = files.find(name)
         if len(matches) > 1:
             raise InputError(
@@ -65,6 +88,8 @@ def labels_from_table(
             )
         if not matches:
             strays += [name] if name else []
+        elif label and wanted.is_prose and matches[0] in labels:
+            labels[matches[0]] += f", {label}"
         elif label and labels.setdefault(matches[0], label) != label:
             raise InputError(
                 f"{table} labels {name} both {labels[matches[0]]!r} and, in row {number}, "
@@ -80,43 +105,49 @@ def _fitness(rows: _Rows, column: int, files: FileFinder) -> tuple[int, ...]:
     cells = [row[column] for row in rows]
     found = [cell for cell in cells if files.find(cell)]
     return (
-        bool(found) and any(cell.casefold() in _FILE_HEADERS for cell in cells[:20]),
+        bool(found) and any(cell.casefold() in FILE_HEADERS for cell in cells[:20]),
         len({cell for cell in found if "." in cell}),
         len(set(found)),
         len(rows[0]),
     )
 
 
-def _label_column(table: Path, rows: _Rows, named: list[int], file_column: int) -> tuple[int, int]:
-    """The column of labels, and the header's row (-1 if there is none)."""
+def _label_columns(
+    table: Path, rows: _Rows, named: list[int], file_column: int, wanted: Column
+) -> tuple[list[int], int]:
+    """The columns to read, and the header's row (-1 if there is none)."""
     filled = [
         column
         for column in range(len(rows[0]))
         if column != file_column and any(rows[number][column] for number in named)
     ]
-    for title in _LABEL_HEADERS:
+    for title in wanted.headers:
         for number, row in enumerate(rows[: named[0]]):
             for column, cell in enumerate(row):
                 # A title has nothing above the file names.
                 is_header = row[file_column] or not any(x[file_column] for x in rows[: named[0]])
                 if column != file_column and cell.casefold() == title and is_header:
                     if column not in filled:
-                        raise InputError(f"The column `{cell}` of {table} is empty. {_FILL_IN}")
-                    return column, number
+                        raise InputError(
+                            f"The column `{cell}` of {table} is empty. {wanted.fill_in}"
+                        )
+                    has_spill = wanted.is_prose and not any(row[column + 1 :])
+                    return [x for x in filled if x == column or (has_spill and x > column)], number
     if not filled:
-        raise InputError(f"{table} has no labels beside its file names. {_FILL_IN}")
-    if len(filled) != 1:
-        raise InputError(
-            f"{table} has {len(filled)} filled columns beside its file names, and none is headed "
-            "`label`. Put the labels in a column with that header."
-        )
+        raise InputError(f"{table} has no {wanted.noun}s beside its file names. {wanted.fill_in}")
     above = [number for number in range(named[0]) if rows[number][filled[0]]]
     # A row above the first file is a header unless it names a file that is missing.
-    headers = [number for number in above if "." not in rows[number][file_column]]
-    return filled[0], max(headers, default=-1)
+    header = max((number for number in above if "." not in rows[number][file_column]), default=-1)
+    # Prose with no header is all caption, as is LJSpeech's `id|text|text spelled out`.
+    if len(filled) != 1 and not (wanted.is_prose and header < 0):
+        raise InputError(
+            f"{table} has {len(filled)} filled columns beside its file names, and none is headed "
+            f"`{wanted.noun}`. Put the {wanted.noun}s in a column with that header."
+        )
+    return filled, header
 
 
-def _read_text(table: Path) -> str:
+def read_text(table: Path) -> str:
     raw = table.read_bytes()
     found = chardet.detect(raw.rstrip(b"\0"), include_encodings=_ENCODINGS, max_bytes=len(raw) + 1)
     if not (encoding := found["encoding"]):
@@ -124,8 +155,8 @@ def _read_text(table: Path) -> str:
     text = raw.decode(encoding, errors="replace")
     if encoding == "Windows-1252" and not text.isascii():
         warnings.warn(
-            f"{table} is not UTF-8, and is read as Windows-1252. If its labels look wrong, save it "
-            "as CSV UTF-8.",
+            f"{table} is not UTF-8, and is read as Windows-1252. If its words look wrong, save it "
+            "as UTF-8.",
             stacklevel=1,
         )
     return text
