@@ -54,10 +54,7 @@ class Prompt(Conditioner):
         return [*self.state.get("words", []), *(" or ".join(pair) for pair in TRAITS)]
 
     def read(self, files: Files) -> None:
-        segments, paths = (
-            files.training,
-            [x.relative_to(files.root).as_posix() for x in files.paths],
-        )
+        segments, paths = files.training, files.names
         kinds = [words_of(files.labels[x]) if x >= 0 else [] for x in segments.labels]
         captions = read_captions(files.root, paths, self._source(), log.info)
         captions = [list(dict.fromkeys(a + b)) for a, b in zip(kinds, captions, strict=True)]
