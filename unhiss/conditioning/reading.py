@@ -163,7 +163,7 @@ class Reader:
     @cached_property
     def _other_names(self) -> dict[Words, Words]:
         """Each synonym, and the known words that it stands for."""
-        names = {}
+        names: dict[Words, Words] = {}
         for row in SYNONYMS:
             heard = (x for x in row if self._go_together(x) or "".join(x) in self._known)
             if first := next(heard, None):
