@@ -8,7 +8,8 @@ copies   The share of two-bar loops with the pattern of any two bars in FOLDER. 
          which sixteenths there is a hit below 150 Hz, from there to 3 kHz, and above. A hit is a
          rise of at least 30% of the band's largest. `near` allows 2 of those 96 to differ.
 
-The last row scores FOLDER's own loops, each against the others.
+The last rows score FOLDER's own loops: each against the others, and, to show that copies are
+found, every fourth one after the model has played it at 124 BPM with a strength of 0.
 """
 
 import argparse
@@ -58,7 +59,7 @@ def main() -> None:
     parser.add_argument("--bpm", type=float, nargs="+", default=[90, 124, 140])
     parser.add_argument("--count", type=int, default=20)
     arguments = parser.parse_args()
-    model, known, grid = unhiss.load(arguments.run), [], []
+    model, known, grid, replayed = unhiss.load(arguments.run), [], [], []
     rate = model.sampling_rate
     for name in find_files(arguments.folder):
         audio = read_mono(arguments.folder / name, rate)
@@ -69,6 +70,8 @@ def main() -> None:
             )
             known.append(np.array([pattern(audio[x:], rate, loop.bpm) for x in starts]))
             grid.append(share_on_grid(audio[loop.start :], rate, loop.bpm))
+            if len(known) % 4 == 1:
+                replayed.append(mono(model.generate(input=audio, strength=0, bpm=124)[0]).numpy())
 
     def apart(found: np.ndarray, others: list[np.ndarray]) -> int:
         return int((np.concatenate(others) != found).sum((1, 2)).min())
@@ -78,6 +81,8 @@ def main() -> None:
         found = [apart(pattern(x, rate, bpm), known) for x in loops]
         row(f"{bpm:g} BPM", [share_on_grid(x, rate, bpm) for x in loops], found)
     row("Real", grid, [apart(x[0], known[:n] + known[n + 1 :]) for n, x in enumerate(known)])
+    found = [apart(pattern(x, rate, 124), known) for x in replayed]
+    row("Replayed", [share_on_grid(x, rate, 124) for x in replayed], found)
 
 
 if __name__ == "__main__":

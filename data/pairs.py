@@ -89,7 +89,8 @@ class Pairs:
         cross = np.fft.rfft(damaged, size) * np.fft.rfft(clean, size).conj()
         lags = np.arange(-min(reach, count // 2), min(reach, count // 2) + 1)
         lag = int(lags[np.abs(np.fft.irfft(cross / (np.abs(cross) ** 0.5 + 1e-12))[lags]).argmax()])
-        shared, own = float(np.fft.irfft(cross)[lag]), float(clean @ clean) + 1e-20
+        damaged = _read(self._damaged, clip, start + lag, count)
+        shared, own = float(clean @ damaged), float(clean @ clean) + 1e-20
         return lag, shared / own, abs(shared) / (own * float(damaged @ damaged) + 1e-20) ** 0.5
 
 

@@ -17,7 +17,7 @@ from unhiss.diffusion.representations import Representation
 _MOST_BANDS = 128
 FLOOR = 1e-7  # Of a window's mean power. What is quieter counts as silence.
 _UNTOUCHED = 1.06  # New highs start this far above the cutoff, past the end of a steep filter.
-_WHITENED_BINS = 15
+_WHITENED_BINS = 11
 
 
 class Analysis(NamedTuple):
@@ -50,8 +50,12 @@ class Masking(Representation):
         )
         return Stft(size, max(1, hop), window).to(self.std.device)
 
-    def levels_of(self, spectrum: Tensor) -> Tensor:
-        power = F.pad(power_of(spectrum), (0, 0, 0, self.stft.bins - spectrum.shape[1]))
+    def envelope_of(self, spectrum: Tensor) -> Tensor:
+        """The levels that new highs are to have. Their harmonics come from the lows."""
+        return self._levels(_smoothed(power_of(spectrum)))
+
+    def _levels(self, power: Tensor) -> Tensor:
+        power = F.pad(power, (0, 0, 0, self.stft.bins - power.shape[1]))
         return (self.bank.filters @ power + FLOOR).log()
 
     def analyse(self, spectrum: Tensor, cutoffs: Tensor) -> Analysis:
@@ -60,7 +64,7 @@ class Masking(Representation):
         scale = (own.mean(2, keepdim=True) + 1e-20).sqrt()
         spectrum = spectrum / scale
         is_known = self.bank.filters @ self.hertz(self.stft.bins) <= cutoffs[:, None, None]
-        levels = self.levels_of(spectrum).where(is_known, torch.tensor(FLOOR).log())
+        levels = self._levels(power_of(spectrum)).where(is_known, torch.tensor(FLOOR).log())
         return Analysis(spectrum, scale, levels, is_known)
 
     def hertz(self, bins: int) -> Tensor:

@@ -72,8 +72,9 @@ def crate(tmp_path_factory, write_audio, new_project):
         write_audio(root / "loops" / f"{bpm}bpm_beat.wav", beat(bpm, late=0.025))
     project = new_project(root, root / "loops")
     project.overrides[0] = "experiment=loops"
+    project.overrides.append("dataset.validation_fraction=0")
     project.train(
-        "train.n_iters=80",
+        "train.n_iters=50",
         "train.learning_rate=0.02",
         "augment.transpose=0",
         "generate.autoguidance=1",
@@ -91,7 +92,7 @@ def test_loops_have_the_exact_length_and_start_on_the_beat(model, bpm, bars):
     audio = model.generate(bpm=bpm, bars=bars)[0, 0].numpy()
     assert len(audio) == round(bars * 240 / bpm * RATE)
     energy = energy_by_step(audio, bars)
-    assert energy[::4, :2].sum() > 0.8 * energy.sum()
+    assert energy[:, 0].sum() > 0.8 * energy.sum()
     assert energy[0].argmax() == 0
 
 
@@ -139,6 +140,7 @@ def test_what_cannot_be_played_is_refused_with_what_can(model, asked, said):
         model.generate(**asked)
 
 
-def test_other_models_say_what_they_take(trained):
+def test_other_models_say_what_they_take(project):
+    project.train("train.n_iters=1")
     with pytest.raises(unhiss.InputError, match=r"generate.label: high, low.*experiment=loops"):
-        unhiss.load(trained.run()).generate(bpm=120)
+        unhiss.load(project.run()).generate(bpm=120)

@@ -63,7 +63,8 @@ def looks_like_notes(names: Sequence[str]) -> bool:
     # Plain numbers are notes if they span an octave of a piano's; a counter starts lower.
     if len(set(numbers)) >= 6 and 21 <= min(numbers) <= max(numbers) - 12 <= 108 - 12:
         notes = max(notes, numbers, key=len)
-    varied = len({note % 12 for note in notes}) >= 3  # Takes are named A1, A2, B1 too.
+    # Takes are named A1, A2, B1 too, but they count from 1.
+    varied = len({note % 12 for note in notes}) >= 3 or (len({*notes}) >= 3 and min(notes) >= 36)
     return varied and 2 * len(notes) > len(names)
 
 

@@ -119,8 +119,8 @@ def _score_samples(opened: Opened, model: Model) -> Report:
         more = generate(missing, max(len(missing), count * len(missing) // len(model.labels)))
 
     def say(flaw: Verdict | None) -> str:
-        if flaw is Verdict.COPYING and config.model.representation == "harmonics":
-            flaw = None  # Notes should be as they were recorded.
+        if flaw is Verdict.COPYING and config.is_exact:
+            flaw = None  # Notes and a kit's hits should be as they were recorded.
         if flaw is None and opened.run:
             flaw = trend(History(opened.run.path), opened.checkpoint.step)
         needs_bands = real_sets.source.copy_test is OF_PASSAGES and not config.is_compact

@@ -82,7 +82,7 @@ class Quality:
             _TRAINING_PER_SEARCHED_SECOND * segments.epoch_size * segments.length / training.rate
         )
         is_due = trainer.used >= 1 or trainer.seconds >= self._searched_at + pause
-        is_due &= trainer.config.model.representation != "harmonics"  # Notes should be as recorded.
+        is_due &= not trainer.config.is_exact  # Notes and a kit's hits should be as recorded.
         if is_due and trainer.examples >= _EPOCHS_TO_MEMORISE * segments.epoch_size:
             least = {label: training.least_for_a_copy(label) for label in set(clips.labels)}
             bounds = torch.tensor([least[label] for label in clips.labels])

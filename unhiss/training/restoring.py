@@ -54,7 +54,7 @@ class Restoring(Objective):
                 gains = space.in_bins(gains, space.stft.bins)
                 losses = losses + _masking_loss(gains, seen.spectrum, clean, is_known)
             if self._learns_highs:
-                errors = (levels - space.levels_of(clean)).abs() * ~seen.is_known
+                errors = (levels - space.envelope_of(clean)).abs() * ~seen.is_known
                 counts = (~seen.is_known).sum((1, 2)).clamp(min=1)
                 losses = losses + _LEVEL_WEIGHT * errors.mean(2).sum(1) / counts
         return losses
