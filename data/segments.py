@@ -20,6 +20,7 @@ from unhiss.data.shuffle import shuffled
 
 PEAK = 0.9
 _LONGEST_ONE_SHOT = 60  # Seconds.
+_MOST_TURNS = 10  # In an epoch, for a range of a rare label.
 _RESAMPLING_MARGIN = 64  # Samples on either side, where the filter rings.
 
 
@@ -62,7 +63,8 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
 
     `labels` has a number for each clip of the corpus. With `repeats`, that many examples in a row
     come from one range, each with its own crop and augmentation (Hoffer et al. 2019,
-    arXiv:1901.09335). With `mels`, crops start on a frame.
+    arXiv:1901.09335). With `mels`, crops start on a frame. With `is_balanced`, the ranges of a
+    rare label come up several times in an epoch.
     """
 
     def __init__(
@@ -76,6 +78,7 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         augmentation: Augmentation | None = None,
         repeats: int = 1,
         mels: PairedMels | None = None,
+        is_balanced: bool = False,
     ) -> None:
         self.corpus, self.length, self.seed, self.mels = corpus, length, seed, mels
         self.augmentation, self._repeats = augmentation or Augmentation(), repeats
@@ -84,7 +87,12 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         scale = PEAK / np.maximum(corpus.peaks, 1e-7) if normalize else np.ones(len(corpus.peaks))
         self.gains = scale / corpus.full_scale
         # A long range gets a place in the epoch for each segment that it holds.
-        self._last_places = np.maximum(1, (ranges[:, 2] - ranges[:, 1]) // length).cumsum() - 1
+        places = np.maximum(1, (ranges[:, 2] - ranges[:, 1]) // length)
+        if is_balanced:
+            _, kinds = np.unique(self.labels[ranges[:, 0]], return_inverse=True)
+            totals = np.bincount(kinds, places)
+            places *= np.clip(totals.mean() / totals, 1, _MOST_TURNS).round().astype(int)[kinds]
+        self._last_places = places.cumsum() - 1
         self.epoch_size = int(self._last_places[-1]) + 1
 
     def plain(self, ranges: np.ndarray | None = None) -> "Segments":

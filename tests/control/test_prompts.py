@@ -165,3 +165,16 @@ def test_scores_tell_a_model_that_obeys_from_one_that_does_the_opposite(model, o
 
     figures = model._pipeline.conditioning.met(Request(), 16, generate)
     assert figures == {"as_named": [obeys] * 8, "as_described": [obeys] * 4}
+
+
+def test_a_run_knows_its_labels_and_so_resumes(pack, model, capsys):
+    assert model.labels == ("Bells", "Kicks")
+    pack.train("train.n_iters=200")
+    assert "spent its budget" in capsys.readouterr().out
+
+
+def test_a_rare_kind_comes_up_more_often_in_training_alone(job):
+    _, data = read(job.config.replace({"dataset.holdout": ["Bells/*_[1-6].wav"]}))
+    for segments, bells in (data.training, 4), (data.training.plain(), 1):
+        clips = segments[range(segments.epoch_size)][1].clips[:, 0]
+        assert np.bincount(segments.labels[clips.numpy()]).tolist() == [bells, 7]

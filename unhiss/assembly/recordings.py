@@ -190,6 +190,8 @@ class Recordings:
             seed=config.train.seed,
             augmentation=self._augmentation(config),
             repeats=config.augment.repeats,
+            # A pack's one cowbell is asked for as often as its fifty kicks.
+            is_balanced="prompt" in config.conditioners and not config.has_bands,
         )
         validation = segments(held_out) if len(held_out) else None
         paths = [self.root / clip.path for clip in self.clips]

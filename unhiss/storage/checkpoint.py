@@ -39,7 +39,8 @@ class Checkpoint:
 
     @property
     def labels(self) -> list[str]:
-        return self.conditioners.get("label", {}).get("labels", [])
+        state = self.conditioners.get("label") or self.conditioners.get("prompt", {})
+        return state.get("labels", [])
 
     def require(self, *kinds: str) -> None:
         """Say which plugin is lacking, if one of its parts of these kinds is not loaded."""
