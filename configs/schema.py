@@ -71,7 +71,7 @@ class DatasetConfig:
     )
     labels: str = key("auto", "`auto`, `none`, `folder`, `prefix`, or the path of a table.")
     captions: str = key(
-        "auto", "A table of captions. `auto`: the folder's own, or sidecar files, or else names."
+        "auto", "A table of captions, or `names`. `auto`: a table or sidecar files, else names."
     )
     crop: str = key(
         "auto",

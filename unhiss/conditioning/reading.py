@@ -1,6 +1,7 @@
 """Reading a prompt as the words and traits that a model has learnt."""
 
 import difflib
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from unhiss.conditioning.sentences import load_encoder
-from unhiss.conditioning.synonyms import DEGREES, GENERAL_WORDS, SYNONYMS, TRAIT_SYNONYMS
+from unhiss.conditioning.synonyms import DEGREES, GENERAL_WORDS, MEANINGS, SYNONYMS, TRAIT_SYNONYMS
 from unhiss.conditioning.traits import TRAITS
 from unhiss.data.words import NEGATION, words_of
 from unhiss.errors import InputError, abridge, printable
@@ -27,6 +28,9 @@ _POLES = {
     for trait, pair in enumerate(TRAITS)
     for name, sign in zip(pair, (-1.0, 1.0), strict=True)
     for word in (name, *TRAIT_SYNONYMS[name].split())
+}
+_PLAIN_ENGLISH = {
+    " ".join(words_of(x)): name for name, row in MEANINGS.items() for x in row.split(", ")
 }
 
 
@@ -145,12 +149,13 @@ class Reader:
         telling = tuple(filter(_is_telling, unknown))
         asked = list(dict.fromkeys([*((x,) for x in telling), telling]))
         encode, meanings, doubts = load_encoder(), list(self._names.values()), []
-        cosines = encode([" ".join(x) for x in asked]) @ encode(list(self._names)).T
+        cosines = encode([" ".join(x) for x in asked]) @ encode(names := list(self._names)).T
         best = zip(cosines.amax(1).tolist(), cosines.argmax(1).tolist(), asked, strict=True)
         for cosine, place, span in sorted(best, reverse=True):
             # Beside words that are known, a guess must be a surer one, or fit them.
             fits = self._go_together([*words, *meanings[place]])
-            if cosine >= ((_NEAR if fits else _SAME) if words else _FAR) and {*span} <= {*unknown}:
+            least = _NEAR if fits else math.inf if names[place] in _PLAIN_ENGLISH else _SAME
+            if cosine >= (least if words else _FAR) and {*span} <= {*unknown}:
                 words += meanings[place]
                 unknown[:] = [x for x in unknown if x not in span]
                 if cosine < _NEAR:
@@ -183,6 +188,9 @@ class Reader:
             for name, known in self._other_names.items()
             if len("".join(name)) > 3 and all(map(_is_telling, name))
         }
+        for meaning, name in _PLAIN_ENGLISH.items():
+            if known := self._other_names.get((name,)):
+                others[(meaning,)] = known
         own = [*self.kinds[:_MOST_KINDS], *((x,) for x in self._words if len(x) > 2)]
         return {" ".join(x): known for x, known in (others | {x: x for x in own}).items()}
 

@@ -34,6 +34,21 @@ SYNONYMS = _rows(
     "ambience, ambient, ambi, atmosphere, atmo",
 )
 
+# What the first names of some rows mean in plain English, for the encoder alone to compare with.
+MEANINGS = {
+    "kick": "low thump, thud, boom, sub bass, played with a foot pedal, four on the floor",
+    "snare": "backbeat, marching band, military roll, rattling wires, crack",
+    "clap": "clapping hands, applause, slap",
+    "cymbal": "metallic wash, clash, gong, shimmering brass plate",
+    "hat": "tick, ticking metal, chick, sizzle",
+    "tom": "fill, timpani, kettledrum, tribal",
+    "conga": "djembe, tumba, quinto, cuban, latin, african",
+    "shaker": "shaken seeds, sand, beads, cabasa, egg",
+    "rimshot": "stick on the edge, hoop, knock",
+    "clave": "wooden sticks, wood, click, castanet",
+    "cowbell": "bell, clank, cattle",
+}
+
 # Other words for each of `TRAITS`. An inflection, such as `darker`, needs no entry.
 TRAIT_SYNONYMS = {
     "dark": "dull muffled warm mellow muddy",
