@@ -13,7 +13,7 @@ from unhiss.audio.holes import bounds_of, fill_holes
 Random = np.random.Generator
 # How often each comes, in a model that learns several.
 _ODDS = {"noise": 0.65, "bandwidth": 0.3, "clipping": 0.15, "dropouts": 0.1}
-_LOUD_SNRS, _FAINT_SNRS, _FAINT_SHARE = (-5, 18), (18, 45), 0.15  # dB
+_LOUD_SNRS, _FAINT_SNRS, _FAINT_SHARE = (-5, 15), (15, 45), 0.17  # dB
 _TRAINING_ITERATIONS = 12
 
 

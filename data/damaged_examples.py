@@ -15,7 +15,7 @@ from unhiss.data.segments import RawBatch, Segments
 from unhiss.data.variety import equaliser, respeeded, with_formants_moved
 
 Random = np.random.Generator
-_UNDAMAGED_SHARE, _SILENT_SHARE, _OTHER_VOICE_SHARE = 0.1, 0.02, 0.8
+_UNDAMAGED_SHARE, _SILENT_SHARE, _OTHER_VOICE_SHARE = 0.07, 0.02, 0.85
 _SPEEDS, _FORMANTS, _MILD_SPEEDS = (0.52, 1.15), (0.8, 1.1), (0.92, 1.08)
 # Voices and noises take longer to make than to learn from, so each serves a few examples.
 _USES, _IN_USE = 4, 48

@@ -9,7 +9,7 @@ from unhiss.configs.schema import Config
 from unhiss.data.survey import Clip, choose_segment_length
 from unhiss.errors import InputError
 
-_MASK_SECONDS, _MASK_FRAMES = 0.035, 144  # A restorer's window, and the frames of its segment.
+_MASK_SECONDS, _MASK_FRAMES = 0.046, 144  # A restorer's window, and the frames of its segment.
 
 
 def choose_format(config: Config, clips: list[Clip], rate: int) -> Config:
@@ -18,14 +18,14 @@ def choose_format(config: Config, clips: list[Clip], rate: int) -> Config:
     are_notes = config.model.representation == "harmonics"
     length = dataset.segment_length or choose_segment_length(clips, rate, are_notes)
     usual = max(usual_window(rate), dataset.win_length or 0)
-    overlaps = 4
+    eighths = 2  # Of the window, in a hop.
     if config.model.damage:  # Masks need no phase retrieval, and so less overlap.
         sizes = (x << power for power in range(3, 16) for x in (2, 3))
         usual = dataset.win_length or min(sizes, key=lambda x: abs(x - _MASK_SECONDS * rate))
-        overlaps, length = 2, dataset.segment_length or _MASK_FRAMES * usual // 2
+        eighths, length = 3, dataset.segment_length or _MASK_FRAMES * 3 * usual // 8
     size = dataset.filter_length or usual
     window = dataset.win_length or size
-    hop = dataset.hop_length or window // overlaps
+    hop = dataset.hop_length or window * eighths // 8
     if window > size:
         raise InputError(
             f"dataset.win_length={window} exceeds dataset.filter_length={size}. Lower it."

@@ -16,7 +16,7 @@ from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.masking import Masking
 from unhiss.training.objective import Objective
 
-_PARTWAY_SHARE = 0.15  # The rest start at the damaged end, as the first step does.
+_PARTWAY_SHARE = 0.1  # The rest start at the damaged end, as the first step does.
 _PHASE_WEIGHT, _SDR_WEIGHT, _LEVEL_WEIGHT = 0.3, 0.1, 1.0
 _BEST_SDR, _LEAST_ERROR = 3e-4, 3e-4  # As ratios, beyond which an example is good enough.
 
