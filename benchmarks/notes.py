@@ -50,7 +50,7 @@ def recorded(path: Path) -> np.ndarray:
 def tuning(audio: np.ndarray, note: int) -> tuple[bool, float]:
     audio, hertz = audio[: round(1.2 * RATE)], librosa.midi_to_hz(note)
     span = {"fmin": max(hertz / 2.2, 22), "fmax": min(2.2 * hertz, RATE / 2)}
-    track = librosa.pyin(audio, sr=RATE, hop_length=2048, **span)[0]
+    track = librosa.pyin(audio, sr=RATE, hop_length=1024, **span)[0]
     if np.isnan(track).all():
         return False, 0.0
     heard, power = np.nanmedian(track), np.abs(np.fft.rfft(audio * np.hanning(len(audio)))) ** 2

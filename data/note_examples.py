@@ -1,6 +1,6 @@
 """Training examples for an instrument: its notes, and blends that stand for those between."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,10 +13,7 @@ _GAPS = 1.5, 12.5  # In semitones, of the notes that are blended.
 
 
 class NoteExamples(Examples):
-    """Partials line up by their numbers, so a blend of two notes is one note.
-
-    The rows from `unblended` on are the nearer note's alone, as two vibratos would cancel.
-    """
+    """`blend` takes two notes' frames, the semitones between them, and the second's share."""
 
     def __init__(
         self,
@@ -25,10 +22,10 @@ class NoteExamples(Examples):
         in_a_step: int | None,
         frames: PackedRows,
         pitches: np.ndarray,
-        unblended: int,
+        blend: Callable[[np.ndarray, np.ndarray, float, float], np.ndarray],
     ) -> None:
         super().__init__(audio, clips, in_a_step)
-        self._frames, self._pitches, self._unblended = frames, pitches, unblended
+        self._frames, self._pitches, self._blend = frames, pitches, blend
 
     def _example(self, number: int, turn: int, random: np.random.Generator) -> Example:
         clip = self._clips[number % len(self._clips)]
@@ -41,9 +38,9 @@ class NoteExamples(Examples):
         if not (is_blended and _GAPS[0] < gaps.min() < _GAPS[1]):
             return Example(frames, (clip, clip))
         other, share = int(random.choice(others[gaps < gaps.min() + 0.5])), random.random() / 2
-        rows = slice(self._unblended)
-        frames[rows] += share * (self._read(other)[rows] - frames[rows])
-        return Example(frames, (clip, other), share)
+        step = self._pitches[other] - self._pitches[clip]
+        blend = self._blend(frames, self._read(other), float(step), share)
+        return Example(blend, (clip, other), share)
 
     def _read(self, clip: int) -> np.ndarray:
         return self._frames.read(clip, 0, int(self._frames.lengths[clip])).T

@@ -5,6 +5,7 @@ This is spectral modelling synthesis (Serra and Smith 1990). The decoder plays i
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -22,6 +23,7 @@ _FIRST_STEP, _LAST_STEP, _EASING_FRAMES = 0.003, 0.024, 12
 _PERIODS, _SHORTEST_WINDOW, _SHORTEST_BEND_WINDOW = 8, 0.018, 0.04
 _BLOCK = 32  # Samples over which a partial's level runs straight.
 _STIFFNESS_SCALE, _LEAST_STIFFNESS = 5, 1e-5
+_FADED = 0.4  # Of the highest compressed level: about 27 dB down.
 _FADE_IN, _FADE_OUT = 0.001, 0.08
 
 
@@ -149,6 +151,24 @@ class Harmonics(Compact):
         bank, at = self._noise_bank(stft.bins), torch.arange(white.shape[1]) * stft.hop_length
         power = between_frames(levels, _places_among(times, at / self.rate)).square()
         return stft.inverse(white * (stft.bins * bank.filters.T @ power).sqrt(), length)
+
+
+def blend(near: np.ndarray, far: np.ndarray, semitones: float, share: float) -> np.ndarray:
+    """The frames of a note `share` of the way to one that is `semitones` higher.
+
+    Half of a partial's level goes by its number, as the string or reed sets it, and half by its
+    frequency, as the body does. Both notes end together. Two vibratos would cancel, so one stays.
+    """
+    notes = [torch.from_numpy(x[:BEND_ROW]) for x in (near, far)]
+    ends = [float((x.amax(0) >= _FADED * x.max()).nonzero().max()) for x in notes]
+    end, frames, moved = ends[0] + share * (ends[1] - ends[0]), torch.arange(near.shape[1]), []
+    for note, own, shift in zip(notes, ends, (share, share - 1), strict=True):
+        stretched = (frames - 2 * _EASING_FRAMES) / max(1, end - 2 * _EASING_FRAMES)
+        note = between_frames(note, frames + (own - end) * stretched.clamp(0, 1))
+        places = torch.arange(1, PARTIALS + 1) * 2 ** (shift * semitones / 12) - 1
+        note[:PARTIALS] = (note[:PARTIALS] + between_frames(note[:PARTIALS].T, places).T) / 2
+        moved.append(note)
+    return np.concatenate([moved[0].lerp(moved[1], share).numpy(), near[BEND_ROW:]])
 
 
 def faded(audio: Tensor, rate: int) -> Tensor:

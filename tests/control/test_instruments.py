@@ -6,7 +6,7 @@ import soundfile
 import torch
 
 import unhiss
-from unhiss.diffusion.harmonics import BEND_ROW, PARTIALS, Harmonics, hertz_of
+from unhiss.diffusion.harmonics import BEND_ROW, PARTIALS, Harmonics, blend, hertz_of
 from unhiss.evaluation.command import main as evaluate
 from unhiss.inference.command import main as generate
 
@@ -69,6 +69,16 @@ def test_a_stiff_string_keeps_its_stretch_at_another_pitch():
     for k in 1, 5, 10:
         wanted = k * hertz_of(53) * ((1 + 1e-3 * k * k) / 1.001) ** 0.5
         assert peak_hertz(audio, wanted) == pytest.approx(wanted, rel=0.003)
+
+
+def test_a_blend_ends_once_and_keeps_a_resonance_in_its_place():
+    low, high = np.zeros((2, BEND_ROW + 2, 100), np.float32)
+    low[15, :50], high[7, :90], low[BEND_ROW] = 1, 1, 0.1  # One frequency, an octave apart.
+    between = blend(low, high, 12, 0.5)
+    assert between[:PARTIALS].max(0)[:69].min() > 0.2
+    assert not between[:PARTIALS, 71:].any()
+    assert between[:PARTIALS, 0].argmax() + 1 == round(16 / 2**0.5)
+    np.testing.assert_array_equal(between[BEND_ROW], low[BEND_ROW])
 
 
 @pytest.fixture(scope="module")

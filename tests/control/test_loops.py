@@ -25,7 +25,12 @@ def beat(bpm, bars=2, steps=(0, 4, 8, 12), decay=0.02, late=0.0):
 
 def energy_by_step(audio, bars):
     """[steps, quarters of a step]."""
-    return np.array([np.square(x).sum() for x in np.array_split(audio, 64 * bars)]).reshape(-1, 4)
+    return np.array(
+        [
+            np.square(x).sum()
+            for x in np.split(audio, np.arange(1, 64 * bars) * len(audio) // (64 * bars))
+        ]
+    ).reshape(-1, 4)
 
 
 @pytest.mark.parametrize("bpm", [77.7, 120, 171])

@@ -21,7 +21,7 @@ from unhiss.data.levels import Levels
 from unhiss.data.loader import Batch
 from unhiss.data.note_examples import NoteExamples
 from unhiss.data.segments import PEAK, Segments
-from unhiss.diffusion.harmonics import BEND_ROW, Harmonics, faded
+from unhiss.diffusion.harmonics import Harmonics, blend, faded
 from unhiss.editing.sources import Source
 from unhiss.editing.timeline import excerpt
 from unhiss.errors import InputError, abridge
@@ -71,7 +71,7 @@ class Pitch(Exact):
 
         kind = f"harmonics{digest(space.VERSION, space.rate, space.exponent, length)}"
         frames = analysed(audio, kind, len(space.mean), self._found, analyse)
-        return NoteExamples(audio, clips, in_a_step, frames, self._pitches, BEND_ROW)
+        return NoteExamples(audio, clips, in_a_step, frames, self._pitches, blend)
 
     def of_batch(self, batch: Batch) -> Tensor:
         return self._peaks(batch.of_files(torch.from_numpy(self._pitches)[:, None]))
