@@ -82,7 +82,13 @@ def differences(stored: Config, asked: Config, names: Iterable[str] | None = Non
     ]
 
 
+def with_stored_inpainting(asked: Config, stored: Config) -> Config:
+    """It was not always the default, so a run that began without it goes on under any command."""
+    return asked.replace({"model.inpainting": asked.model.inpainting and stored.model.inpainting})
+
+
 def with_stored_choices(asked: Config, stored: Config) -> Config:
     """`asked`, with what the run chose wherever it leaves that to the data."""
     chosen = {name: stored.get(name) for name in CHOSEN_FROM_DATA if asked.get(name) is None}
-    return asked.replace(chosen | {"model.auto": asked.model.auto or stored.model.auto})
+    chosen["model.auto"] = asked.model.auto or stored.model.auto
+    return with_stored_inpainting(asked, stored).replace(chosen)

@@ -41,6 +41,8 @@ class Diffusion(nn.Module):
             return self.backbone(x, sigma, condition)
         level = sigma[:, None, None]
         c_in, c_skip, c_out = self.process.scalings(level)
+        if condition.known is not None:  # They are all but clean, so they need no scaling.
+            c_in = torch.where(condition.known, 1, c_in)
         output = self.backbone(c_in * x, self.process.time(sigma), condition)
         if isinstance(output, Tensor):
             return c_skip * x + c_out * output.to(x.dtype)

@@ -36,6 +36,26 @@ def reveal(given: Callable[[Tensor], Denoiser], frames: Tensor, below: Tensor) -
     return revealed
 
 
+def expected(
+    denoise: Denoiser, source: Tensor, known: Tensor, noise: Tensor, sigma: float
+) -> Tensor:
+    """The mean of all that could stand between the `known` frames [frames] of `source`.
+
+    Any one sample has twice its squared error. It is the estimate where the noise, of level
+    `sigma`, leaves nothing of the rest; opposite noises cancel what the network reads into them.
+    """
+    level = source.new_full((len(source),), sigma)
+    one, other = (denoise(source.where(known, x * noise), level) for x in (sigma, -sigma))
+    return (one + other) / 2
+
+
+def nearest_known(is_known: Tensor) -> tuple[Tensor, Tensor]:
+    """The known frames before and after each of [frames]. Past the ends: -1, and their count."""
+    frames = torch.arange(count := len(is_known), device=is_known.device)
+    before = torch.where(is_known, frames, -1).cummax(0).values
+    return before, torch.where(is_known, frames, count).flip(0).cummin(0).values.flip(0)
+
+
 def interpolate_gaps(source: Tensor, is_known: Tensor, highest: float) -> tuple[Tensor, Tensor]:
     """A first guess at the unknown frames of magnitudes, and the levels at which to release them.
 
@@ -43,10 +63,8 @@ def interpolate_gaps(source: Tensor, is_known: Tensor, highest: float) -> tuple[
     through noise would otherwise settle on an outline that does not meet it. Far from them the
     guess is their mean, released at `highest`, so that the timbre carries on.
     """
-    count = len(is_known)
+    count, (before, after) = len(is_known), nearest_known(is_known)
     frames = torch.arange(count, device=source.device)
-    before = torch.where(is_known, frames, -1).cummax(0).values
-    after = torch.where(is_known, frames, count).flip(0).cummin(0).values.flip(0)
     before, after = (
         torch.where(before < 0, after, before),
         torch.where(after == count, before, after),

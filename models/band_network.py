@@ -50,6 +50,7 @@ class BandNetwork(nn.Module):
         frames_per_token: int,
         expansion: int,
         tokens_in_a_bar: int = 0,
+        inpainting: bool = False,
     ) -> None:
         super().__init__()
         self.frames_per_token, values = frames_per_token, features * frames_per_token
@@ -70,7 +71,7 @@ class BandNetwork(nn.Module):
         self.bar = (
             nn.Parameter(0.5 * torch.randn(tokens_in_a_bar, width)) if tokens_in_a_bar else None
         )
-        self.takes_known_frames = not tokens_in_a_bar
+        self.takes_known_frames = inpainting
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return matrices_for_muon(self)

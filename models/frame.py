@@ -14,6 +14,7 @@ from unhiss.models.embedding import (
     sinusoids,
     vector_table,
 )
+from unhiss.models.known_frames import KnownFrames
 
 HEAD_WIDTH = 32
 
@@ -87,7 +88,8 @@ class FrameNetwork(nn.Module):
     """Maps noisy [B, features, frames] to a mean and a log standard deviation for each value.
 
     With `complex_input`, the features are real parts followed by imaginary parts. The network
-    then sees their magnitudes too, and gives both parts one deviation.
+    then sees their magnitudes too, and gives both parts one deviation. With `inpainting`, it can be
+    given some of the frames, and it `borrows` from them if they have no phase to get wrong.
     """
 
     def __init__(
@@ -101,6 +103,8 @@ class FrameNetwork(nn.Module):
         expansion: int = 2,
         complex_input: bool = False,
         sequence_width: int = 0,
+        inpainting: bool = False,
+        borrows: bool = False,
     ) -> None:
         super().__init__()
         self.frames_per_token, self.complex_input = frames_per_token, complex_input
@@ -119,12 +123,14 @@ class FrameNetwork(nn.Module):
         nn.init.constant_(self.log_std.bias, -1.0)
         self.own_level = zeroed(nn.Linear(TIME_FEATURES, 1)) if complex_input else None
         self.sequence = nn.Linear(sequence_width, width, bias=False) if sequence_width else None
+        self.known = KnownFrames(width, frames_per_token, borrows) if inpainting else None
+        self.takes_known_frames = inpainting
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return matrices_for_muon(self)
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
-        frames = x.shape[-1]
+        frames, given, known = x.shape[-1], x, condition.known
         context = embed_time(
             sinusoids(time, TIME_FEATURES), self.time, condition.vector, self.labels
         )
@@ -137,6 +143,8 @@ class FrameNetwork(nn.Module):
         tokens = self.embed(rearrange(x, "b f (n p) -> b n (p f)", p=self.frames_per_token))
         tokens = add_sequence(tokens, condition.sequence, self.sequence)
         tokens = tokens + self.positions[: tokens.shape[1]]
+        if self.known is not None and known is not None:
+            tokens = self.known.mark(tokens, known)
         for block in self.blocks:
             tokens = block(tokens, context)
         tokens = modulated_norm(tokens, *self.modulation(context)[:, None].chunk(2, dim=-1))
@@ -148,6 +156,8 @@ class FrameNetwork(nn.Module):
         if self.own_level is not None:
             # A loud bin is probably signal, and a token is too narrow to say so for each bin.
             log_std = (log_std + (1 + self.own_level(context))[..., None] * level).repeat(1, 2, 1)
+        if self.known is not None and known is not None:
+            return self.known.borrow(tokens, given, known, mean, log_std)
         return mean, log_std
 
 

@@ -90,7 +90,11 @@ def check_a_random_timeline(seed):
         loop=bool(random.integers(2)),
     )
     timeline = Timeline.of(settings, audio, Source(original, rate, ""))
-    memory = Memory(audio.segment_length // 4) if seed % 3 else Memory(audio.segment_length // 2, 1)
+    memory = (
+        Memory(audio.segment_length // 4)
+        if seed % 3
+        else Memory(audio.segment_length // 2, 1, True)
+    )
     chunks = render_timeline(
         timeline, audio, False, memory, lambda x: torch.full_like(x.audio, 0.5)
     )

@@ -111,5 +111,8 @@ def test_known_frames_are_shown_nearly_clean_and_cost_nothing(tmp_path, write_au
 def test_a_gap_sees_all_around_it_and_a_continuation_first_sees_only_the_last_frames():
     release = torch.tensor([1e-6] * 20 + [torch.inf] * 5 + [1e-6] * 5)
     gap, continuation = Constraint(None, release), Constraint(None, release[:25])
-    assert gap.shown_below().tolist() == [torch.inf] * 20 + [0] * 5 + [torch.inf] * 5
-    assert continuation.shown_below().tolist() == [OUTLINE_SIGMA] * 4 + [torch.inf] * 16 + [0] * 5
+    assert continuation.continues and not gap.continues
+    assert gap.shown_below(False).tolist() == [torch.inf] * 20 + [0] * 5 + [torch.inf] * 5
+    assert (
+        continuation.shown_below(True).tolist() == [OUTLINE_SIGMA] * 4 + [torch.inf] * 16 + [0] * 5
+    )

@@ -120,14 +120,14 @@ def as_version_1(run):
     for config in checkpoint["config"], record:
         del config["model"]["auto"], config["augment"]["transpose"]
         del config["train"]["example_seconds"], config["train"]["weighting"]
-        del config["model"]["conditioners"]
+        del config["model"]["conditioners"], config["model"]["inpainting"]
     del checkpoint["conditioners"], checkpoint["plugins"]
     torch.save(checkpoint | {"format_version": 1}, file)
     (run / "config.yaml").write_text(yaml.safe_dump(record | {"format_version": 1}))
 
 
 def test_yesterdays_command_finds_yesterdays_run_and_tells_of_the_new_model(musician, capsys):
-    musician.train("model=frame_small", "train.n_iters=1")
+    musician.train("model=frame_small", "model.inpainting=false", "train.n_iters=1")
     as_version_1(old := musician.run())
     capsys.readouterr()
     for steps in 2, 3:  # The second time, the run has been saved in the present format.
@@ -273,7 +273,7 @@ def test_an_export_sounds_the_same_and_can_be_fine_tuned(learnt, tunes, tmp_path
 
 @pytest.mark.parametrize("own, source", [("frame_small", "bands_small"), ("auto", "frame_small")])
 def test_a_fine_tuned_run_and_the_plain_one_each_keep_their_command(musician, own, source):
-    musician.train(f"model={own}", "train.n_iters=1")
+    musician.train(f"model={own}", f"model.inpainting={own == 'auto'}", "train.n_iters=1")
     plain = musician.run()
     if own != "auto":
         as_version_1(plain)

@@ -29,12 +29,12 @@ def frame(sizes: Sizes, settings: Mapping[str, Any]) -> nn.Module:
     audio, space = AudioFormat.of(settings), settings["model.representation"]
     shared = {name: settings[f"model.{name}"] for name in ("width", "depth", "expansion")}
     shared |= sizes._asdict()
-    frames = shared.pop("frames")
+    frames, inpainting = shared.pop("frames"), settings["model.inpainting"]
     if space == "masks":
         return Restorer(sizes.features, shared["width"], shared["depth"], shared["expansion"])
     if space == "bands":
         grouped = max(1, round(_TOKEN_SECONDS * audio.sampling_rate / audio.hop_length))
-        return BandNetwork(frames_per_token=grouped, **shared)
+        return BandNetwork(frames_per_token=grouped, inpainting=inpainting, **shared)
     if space == "beats":
         step = frames_in_a_step(audio.sampling_rate, audio.hop_length)
         return BandNetwork(frames_per_token=step, tokens_in_a_bar=STEPS_IN_A_BAR, **shared)
@@ -44,6 +44,8 @@ def frame(sizes: Sizes, settings: Mapping[str, Any]) -> nn.Module:
             frames=frames,
             frames_per_token=2 * audio.hop_length if space == "waveform" else grouped,
             complex_input=space == "complex",
+            inpainting=inpainting and space != "harmonics",
+            borrows=space == "magnitudes",
             **shared,
         )
     if space == "complex":

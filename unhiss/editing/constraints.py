@@ -11,7 +11,7 @@ from torch import Tensor
 from unhiss.audio.format import AudioFormat
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
-from unhiss.diffusion.inpainting import interpolate_gaps
+from unhiss.diffusion.inpainting import interpolate_gaps, nearest_known
 from unhiss.diffusion.phase import Given
 from unhiss.diffusion.representations import Magnitudes, Waveform
 from unhiss.editing.chunker import Window
@@ -21,23 +21,31 @@ from unhiss.editing.timeline import FADE_SECONDS, eased
 # its timbre at the joins; with less, a beat fades into a wash.
 _FAR_STRENGTH = 0.75
 _NEVER = 1e-6
-# Above this noise level a continuation is not autoguided, and sees only its last few frames
-# clearly. Otherwise it exaggerates its past, and a long piece settles on its commonest chord.
+# A trained network fills a gap with what it expects there, and varies that from this noise level,
+# for texture. The level rises with the gap's length, as a long gap's mean is a wash.
+_FILL_SIGMA, _FILL_SECONDS, _FILL_POWER, _LONGEST_FILL_SECONDS = 0.3, 1.0, 2, 3.0
+# Above this noise level a continuation of bands is not autoguided, and sees only its last few
+# frames clearly. Otherwise it exaggerates its past, and a piece settles on its commonest chord.
 OUTLINE_SIGMA, _LAST_FRAMES = 8.0, 16
 
 
 class Constraint(NamedTuple):
     source: Tensor  # [rows, features, frames]
     release: Tensor  # [frames]: the noise level at which each is released
+    filled: Tensor | None = None  # [frames]: where the network's own guess is to replace `source`
+
+    @property
+    def is_kept(self) -> Tensor:
+        return self.release <= _NEVER
 
     @property
     def continues(self) -> bool:
         return bool(self.release[0] <= _NEVER and self.release[-1].isinf())
 
-    def shown_below(self) -> Tensor:
+    def shown_below(self, only_outline: bool) -> Tensor:
         """[frames]: the noise level under which a network that takes known frames sees each."""
-        is_kept = self.release <= _NEVER
-        is_old = (is_kept.cumsum(0) <= is_kept.sum() - _LAST_FRAMES) & self.continues
+        is_kept = self.is_kept
+        is_old = (is_kept.cumsum(0) <= is_kept.sum() - _LAST_FRAMES) & only_outline
         return torch.where(is_kept, torch.where(is_old, OUTLINE_SIGMA, math.inf), 0.0)
 
 
@@ -47,8 +55,10 @@ def level_of(diffusion: Diffusion, strength: float) -> float:
     return lowest * (highest / lowest) ** strength if strength < 1 else math.inf
 
 
-def constraint_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> Constraint | None:
-    """None for a window with nothing in it yet."""
+def constraint_for(
+    window: Window, diffusion: Diffusion, audio: AudioFormat, is_repair: bool
+) -> Constraint | None:
+    """None for a window with nothing in it yet. A repair's short gaps get their likeliest sound."""
     representation, is_blank, is_new = diffusion.representation, window.is_blank, window.newness > 0
     if is_blank.all():
         return None
@@ -63,11 +73,26 @@ def constraint_for(window: Window, diffusion: Diffusion, audio: AudioFormat) -> 
 
     level = functools.partial(level_of, diffusion)
     release = torch.where(is_new & (window.strength > 0), level(window.strength), 0.0)
-    guess, gradual = source, torch.full_like(release, math.inf)
-    if isinstance(representation, Magnitudes) and not is_blank.all():
+    guess, gradual, filled = source, torch.full_like(release, math.inf), None
+    if diffusion.takes_known_frames:
+        if is_repair and isinstance(
+            representation, Magnitudes | Bands
+        ):  # Phases average to nothing.
+            gradual = _fill_levels(is_blank, audio.hop_length / audio.sampling_rate)
+            filled = is_short if (is_short := is_blank & gradual.isfinite()).any() else None
+    elif isinstance(representation, Magnitudes) and not is_blank.all():
         guess, gradual = interpolate_gaps(source, ~is_blank, level(_FAR_STRENGTH))
     # A fade may fall between two frames, and sampling still needs a level to start from.
-    return Constraint(guess, torch.where(is_blank, gradual, release).clamp(min=_NEVER))
+    return Constraint(guess, torch.where(is_blank, gradual, release).clamp(min=_NEVER), filled)
+
+
+def _fill_levels(is_blank: Tensor, frame_seconds: float) -> Tensor:
+    """[frames]: infinite in a gap that is long, or has nothing on one side."""
+    before, after = nearest_known(~is_blank)
+    seconds = (after - before - 1) * frame_seconds
+    is_short = (before >= 0) & (after < len(is_blank)) & (seconds <= _LONGEST_FILL_SECONDS)
+    levels = _FILL_SIGMA * (seconds / _FILL_SECONDS).clamp(min=1) ** _FILL_POWER
+    return levels.where(is_short, math.inf)
 
 
 def given_by(window: Window, audio: AudioFormat, device: torch.device) -> Given:

@@ -74,6 +74,12 @@ class Timeline:
             return False
         return not self.strength or self.varied != [(0, self.source.audio.shape[1] / self.rate)]
 
+    @property
+    def keeps_length(self) -> bool:
+        """Whether it only changes spans of an input, and neither extends nor loops it."""
+        given = self.source.audio.shape[1] if self.source else 0
+        return self.length == given and not self.is_loop
+
     def changed(self, rate: int) -> list[tuple[int, int]]:
         """The samples at `rate` that change, fades included, as ordered spans that do not touch."""
         fade, length = round(FADE_SECONDS * rate), math.ceil(self.length * rate / self.rate)

@@ -29,6 +29,7 @@ class Memory(NamedTuple):
 
     length: int  # The samples that it begins with, up to half of a segment.
     fade_seconds: float = FADE_SECONDS  # How long the two overlap beyond that.
+    keeps_a_beat: bool = False  # Whether that carries one on, wherever the window stands.
 
 
 def render_timeline(
@@ -120,8 +121,7 @@ def _render_changes(
                 sound = _limited(sound, ceiling, min(layout.fade, round(FADE_SECONDS * rate)))
             sound = window.blend(sound)
             opens_loop = timeline.is_loop and not done and not timeline.source
-            # A network that remembers half of a window carries on a beat by itself.
-            if opens_loop and layout.memory < layout.size // 2 and is_whole_bars(sound, rate):
+            if opens_loop and not memory.keeps_a_beat and is_whole_bars(sound, rate):
                 yield from _in_bars(sound, layout.length, rate, render)
                 return
             if opens_loop and is_sustained(sound):
@@ -153,7 +153,7 @@ class _Layout(NamedTuple):
 
     length: int  # Of the whole sound.
     size: int  # Of a window.
-    memory: int  # What it sees before a change, at the least.
+    memory: int  # What it sees before a change that has no end in sight.
     context: int  # What it sees after one.
     fade: int
     reach: int  # How much of it may be kept. Its last samples are not to be trusted.
@@ -170,7 +170,9 @@ class _Layout(NamedTuple):
         """The next window's start and where its chunk stops, in a change that ends at `last`."""
         after = self.context if is_seam else min(self.context, self.length - last)
         # Short sounds were learnt from their start. Elsewhere, a gap stands in the middle.
-        before = max(self.memory, (self.size - last + done) // 2)
+        before = (self.size - last + done) // 2
+        if is_seam or not after or before < self.context:
+            before = max(self.memory, before)
         start = 0 if last + after <= self.size else max(0, done - before)
         if last + after <= start + self.size and (done > 0 or not is_seam):
             return start, last

@@ -18,7 +18,7 @@ from unhiss.conditioning.request import Place
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.guidance import guide
-from unhiss.diffusion.inpainting import inpaint, reveal
+from unhiss.diffusion.inpainting import expected, inpaint, reveal
 from unhiss.diffusion.noise import SeededNoise
 from unhiss.diffusion.phase import Given
 from unhiss.diffusion.samplers import Denoiser, NoiseSource
@@ -35,6 +35,7 @@ from unhiss.runtime.devices import autocast
 from unhiss.runtime.sampling_cache import sampling_cache
 
 _STEPS_WORTH_A_GRAPH = 6
+_WINDOW_OVER_GAP = 4
 Conditions = tuple[Condition, Condition | None]  # What is asked for, and what to guide away from.
 
 
@@ -110,18 +111,21 @@ class Renderer:
 
     def _along_timeline(self, timeline: Timeline, number: int) -> Iterator[Tensor]:
         space, audio = self.diffusion.representation, self.audio
-        memory = Memory(audio.segment_length // 4)
+        memory = Memory(audio.segment_length // (2 if self.diffusion.takes_known_frames else 4))
         if isinstance(space, Bands):  # Their network takes any length, so no more than is needed.
             needed = math.ceil(timeline.length * audio.sampling_rate / timeline.rate)
+            if timeline.keeps_length:
+                changes = [last - first for first, last in timeline.changed(audio.sampling_rate)]
+                needed = min(needed, _WINDOW_OVER_GAP * max(changes, default=0))
             size = min(audio.segment_length, max(needed * (1 + timeline.is_loop), self.clip_length))
             audio = audio._replace(segment_length=size)
             # Their long frames need a long overlap to agree in.
-            memory = Memory(size // 2, 4 * audio.filter_length / audio.sampling_rate)
+            memory = Memory(size // 2, 4 * audio.filter_length / audio.sampling_rate, True)
 
         def render(window: Window) -> Tensor:
             rows, length = len(window.audio), audio.segment_length
             place = (number, window.number) if window.number else (number,)
-            constraint = constraint_for(window, self.diffusion, audio)
+            constraint = constraint_for(window, self.diffusion, audio, timeline.source is not None)
             conditions = self._conditions([number] * rows, window.start, length)
             x = self._solve(
                 conditions, self._noise([place] * rows, space.shape(length)), constraint
@@ -160,7 +164,8 @@ class Renderer:
         (asked, unasked), start = conditions, noise()
         # The network expects an input of unit variance, also where the schedule stops short.
         x = start / diffusion.process.scalings(torch.tensor(sigmas[0])).c_in.item()
-        is_continued = constraint and diffusion.takes_known_frames and constraint.continues
+        hears_music = diffusion.takes_known_frames and isinstance(diffusion.representation, Bands)
+        is_continued = bool(constraint and hears_music and constraint.continues)
 
         def guided(known: Tensor | None) -> Denoiser:
             denoise = diffusion.denoiser(asked._replace(known=known))
@@ -176,12 +181,18 @@ class Renderer:
 
         denoise = guided(None)
         if constraint:
-            source, release = constraint
+            source, release, filled = constraint
+            if filled is not None:
+                known = constraint.is_kept
+                plain = diffusion.denoiser(asked._replace(known=known.expand(len(x), 1, -1)))
+                with autocast(x.device, self.precision):
+                    source = expected(plain, source, known, start, sigmas[0]).where(filled, source)
             top = min(sigmas[0], float(release.max()))  # Above it, no frame is free.
             sigmas = [top, *(sigma for sigma in sigmas if sigma < 0.99 * top)]
             x = torch.where(release <= top, source + top * start, x)
             if diffusion.takes_known_frames:
-                denoise = reveal(guided, source + KNOWN_SIGMA * start, constraint.shown_below())
+                below = constraint.shown_below(is_continued)
+                denoise = reveal(guided, source + KNOWN_SIGMA * start, below)
             denoise = inpaint(denoise, source, release)
         wants_graph = request.compile is True and len(sigmas) > _STEPS_WORTH_A_GRAPH
         if x.is_cuda and self.may_record and wants_graph:

@@ -18,7 +18,18 @@ def _to_version_2(settings: Settings) -> Settings:
     return settings | {"model.auto": True, "augment.transpose": 0}
 
 
-_STEPS: dict[int, Callable[[Settings], Settings]] = {1: _to_version_2}  # By the version they read.
+def _to_version_3(settings: Settings) -> Settings:
+    """Bands were always given frames in training, and the network for short sounds never was."""
+    makes_short_sounds = (
+        settings.get("model.backbone") == "frame"
+        and settings.get("model.unconditional")
+        and settings.get("model.representation") in ("magnitudes", "complex", "waveform")
+    )
+    return settings | {"model.inpainting": not makes_short_sounds}
+
+
+# By the version that they read.
+_STEPS: dict[int, Callable[[Settings], Settings]] = {1: _to_version_2, 2: _to_version_3}
 FORMAT_VERSION = max(_STEPS) + 1
 
 

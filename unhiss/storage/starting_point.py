@@ -32,6 +32,8 @@ def adopt_starting_point(job: Job) -> tuple[Job, Checkpoint | None]:
     if "model.conditioners" in said:  # New ones come with their own keys.
         new = {*network_keys(config)} - {*network_keys(network)}
         network = network.replace({x: config.get(x) for x in ("model.conditioners", *new)})
+    if "model.inpainting" in said:  # Its few weights can be added or left behind.
+        network = network.replace({"model.inpainting": config.model.inpainting})
     check_used(network, list(job.overrides))
     typed = [name for name in keys_named(job.overrides) if name in network_keys(network)]
     if changes := differences(network, config, typed):

@@ -15,12 +15,13 @@ from unhiss.configs.schema import Config
 from unhiss.data.loader import Batch
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.noise import SeededNoise
+from unhiss.diffusion.representations import Waveform
 from unhiss.registry import find_part
 from unhiss.reporting.keys import LOSS_BY_NOISE
+from unhiss.training.hidden_spans import OF_LONG_SOUNDS, OF_SHORT_SOUNDS, known_frames
 from unhiss.training.objective import Objective
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-_CONTINUED_SHARE, _FILLED_SHARE = 0.25, 0.08
 
 
 class Noised(NamedTuple):
@@ -31,7 +32,7 @@ class Noised(NamedTuple):
 
 
 class Denoising(Objective):
-    """Validation keeps the process's own weighting, so that runs with others can be compared."""
+    """Validation keeps the process's own weighting and is given no frames, so runs compare."""
 
     def __init__(self, config: Config, diffusion: Diffusion, conditioning: Conditioning) -> None:
         super().__init__(diffusion)
@@ -41,6 +42,7 @@ class Denoising(Objective):
             config.train.label_dropout,
             diffusion.representation.std.device,
         )
+        self._shares = OF_LONG_SOUNDS if config.has_bands else OF_SHORT_SOUNDS
         self._by_noise = torch.zeros(2, len(LOSS_BY_NOISE), device=self._device)  # Sums and counts.
 
     def condition(self, batch: Batch, kept: Tensor) -> Condition:
@@ -59,15 +61,26 @@ class Denoising(Objective):
         offset = np.random.default_rng([seed, 3]).random()
         quantile = np.clip((offset + np.array(batch.numbers) * _GOLDEN_RATIO) % 1, 1e-5, 1 - 1e-5)
         kept = np.stack([self._kept(random, self._dropout * is_training) for random in randoms], 1)
-        draws = torch.tensor(np.vstack([quantile, kept]), dtype=torch.float32)
-        if device.type == "cuda":  # A copy from pageable memory would wait for the device.
-            draws = draws.pin_memory()
-        draws = draws.to(device, non_blocking=device.type == "cuda")
+        known = None
+        if is_training and self.diffusion.takes_known_frames:
+            known = np.stack([self._known(random, shape[-1]) for random in randoms])
+            # What is around a gap matters most where the noise leaves little of the gap itself.
+            quantile = np.where(known[:, -1], np.minimum(quantile ** (1 / 3), 1 - 1e-5), quantile)
+        draws = self._on_device(torch.tensor(np.vstack([quantile, kept]), dtype=torch.float32))
         condition = self.condition(batch, draws[1:])
-        if self.diffusion.takes_known_frames:
-            masks = np.stack([_known_frames(random, shape[-1]) for random in randoms])
-            condition = condition._replace(known=torch.from_numpy(masks)[:, None].to(device))
+        if known is not None:
+            condition = condition._replace(known=self._on_device(torch.from_numpy(known)[:, None]))
         return Noised(batch.data, condition, draws[0], noise)
+
+    def _on_device(self, values: Tensor) -> Tensor:
+        if self._device.type == "cuda":  # A copy from pageable memory would wait for the device.
+            values = values.pin_memory()
+        return values.to(self._device, non_blocking=self._device.type == "cuda")
+
+    def _known(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """A waveform's spans last as long as those of a spectrum."""
+        step = self._audio.hop_length if isinstance(self.diffusion.representation, Waveform) else 1
+        return known_frames(random, -(-count // step), self._shares).repeat(step)[:count]
 
     def _kept(self, random: np.random.Generator, dropout: float) -> np.ndarray:
         """Guidance needs all conditions hidden at once, and a request may leave out any one."""
@@ -90,14 +103,3 @@ class Denoising(Objective):
         self._by_noise.zero_()
         rows = zip(LOSS_BY_NOISE, totals, totals[len(LOSS_BY_NOISE) :], strict=False)
         return {name: summed / count for name, summed, count in rows if count}
-
-
-def _known_frames(random: np.random.Generator, count: int) -> np.ndarray:
-    """Mostly none. Else the start, to learn to continue, or all but a gap, to learn to fill it."""
-    known, kind = np.zeros(count, bool), random.random()
-    if kind < _CONTINUED_SHARE + _FILLED_SHARE:
-        first = int(0.7 * count * random.random())
-        known[:first] = True
-        if kind < _FILLED_SHARE:
-            known[random.integers(first, count) + 1 :] = True
-    return known

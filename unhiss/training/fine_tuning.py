@@ -22,7 +22,9 @@ def inherit_weights(network: nn.Module, conditioning: Conditioning, source: Chec
         for number, row in enumerate(rows):
             if row in their_rows:
                 own[table][number] = embeddings[their_rows.index(row)]
-    names = {*own, *theirs} - {table}
+    switched = {name for name in own.keys() ^ theirs.keys() if name.startswith("known.")}
+    theirs = {name: weight for name, weight in theirs.items() if name not in switched}
+    names = {*own, *theirs} - {table} - switched
     if misfits := sorted(
         x for x in names if x not in own or x not in theirs or own[x].shape != theirs[x].shape
     ):
@@ -33,7 +35,9 @@ def inherit_weights(network: nn.Module, conditioning: Conditioning, source: Chec
     network.load_state_dict(own | theirs)
     new = [_named(*row) for row in rows if row not in their_rows]
     gone = [_named(*row) for row in their_rows if row not in rows]
-    what = f"the rows of `{table}` for {abridge(new, 50)}" if new else "none"
+    parts = [f"the rows of `{table}` for {abridge(new, 50)}"] * bool(new)
+    parts += ["those of model.inpainting"] * bool(switched & own.keys())
+    what = ", and ".join(parts) or "none"
     dropped = f" Labels left behind: {abridge(gone, 50)}." if gone else ""
     return f"Starting from the weights of step {source.step}. New weights: {what}.{dropped}"
 

@@ -7,7 +7,7 @@ import torch
 
 from unhiss.assembly.recordings import Recordings
 from unhiss.configs.command_line import Job
-from unhiss.configs.identity import differences, with_stored_choices
+from unhiss.configs.identity import differences, with_stored_choices, with_stored_inpainting
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError, abridge
 from unhiss.storage.checkpoint import Checkpoint
@@ -56,7 +56,7 @@ def checkpoint_to_resume(
             f"{path} has no training state. Move it away, and pass it as train.init_from."
         )
     stored = checkpoint.config
-    changes = differences(stored, config)
+    changes = differences(stored, with_stored_inpainting(config, stored))
     if config.train.init_from not in (None, stored.train.init_from):
         changes.append(f"it did not start from train.init_from={config.train.init_from}")
     if bool(config.dataset.mel_path) != bool(stored.dataset.mel_path):
@@ -75,6 +75,11 @@ def checkpoint_to_resume(
             f"{run.path} was trained with other settings or data: {'; '.join(changes)}. "
             "Restore them to resume, or set another train.name for a new run. To fine-tune, "
             "also set train.init_from to that folder."
+        )
+    if config.model.inpainting and not stored.model.inpainting:
+        report(
+            "This run began with model.inpainting=false, and keeps to it. To learn to fill gaps, "
+            "fine-tune it with train.init_from, another train.name and model.inpainting=true."
         )
     if not kept == len(before) == len(now):
         report(f"Files since the last save: {len(now) - kept} new, {len(before) - kept} gone.")
