@@ -124,9 +124,8 @@ def continuations(model: unhiss.Model, folder: Path, count: int) -> None:
             )
             truth = chroma(audio[:, cut : cut + size], rate)
             ours.append(chroma_distances(truth, chroma(longer[:, cut:], rate)))
-            stretched = (
-                F.interpolate(x[None], truth.shape[1])[0] for x in fresh
-            )  # Another rate's.
+            # The model's rate may not be the file's.
+            stretched = (F.interpolate(x[None], truth.shape[1])[0] for x in fresh)
             theirs.append([chroma_distances(truth, x) for x in stretched])
     print("| Chroma | Count | Continued | Fresh | Continued is closer |\n|---|---|---|---|---|")
     columns = zip(("Summed", "By frame"), np.array(ours).T, np.array(theirs).T, strict=True)

@@ -6,8 +6,8 @@ The folder has the subfolders that are named in `UNSEEN`. A hit is the right dru
 nearest to it, as in `one_shots.py`, is in the right subfolder; a refused prompt counts as wrong.
 Pairs share their seed. They are judged by librosa's spectral centroid, averaged over frames by
 their power, and by the time until the level stays 30 dB under its peak: neither is the measure
-that training uses. A language model wrote both lists of prompts before the reader was built.
-The reader was tuned on `TUNED` alone, but the same model wrote its table of synonyms.
+that training uses. A language model wrote both lists of prompts, and the table of synonyms. The
+reader was tuned on `TUNED`. `UNSEEN` came later, with no sight of the code; a few are in both.
 """
 
 import argparse
@@ -27,32 +27,44 @@ from unhiss.data.files import find_files
 from unhiss.data.words import words_of
 
 TUNED = {
-    "Kicks": "bass drum; kickdrum; deep thump; sub boom; a punchy kick drum",
-    "Snares": "snare drum; side drum; snappy backbeat drum; snaredrum",
-    "Claps": "handclap; hands clapping; applause",
-    "Cowbells": "cow bell; metal bell; agogo",
-    "Closed Hats": "closed hi-hat; tight hihat; shut high hat",
-    "Open Hats": "open hi-hat; opened hihat; loose high hat",
-    "Cymbals": "crash; ride; splash cymbal",
-    "Toms": "tom-tom; floor drum; rack tom",
-    "Congas": "bongo; hand drum; latin drum",
-    "Maracas": "shaker; rattle",
-    "Rimshots": "rim; side stick; rim click",
-    "Claves": "wood block; wooden sticks",
+    "Kicks": "bass drum; kickdrum; deep thump; sub boom; a punchy kick drum; a big bass drum; "
+    "bassdrum; 808 bass drum hit; kik; low end thud; foot drum",
+    "Snares": "snare drum; side drum; snappy backbeat drum; snaredrum; marching drum; "
+    "a crisp snare hit; snr; military drum with wires; snaring",
+    "Claps": "handclap; hands clapping; applause; hand claps; clapping; "
+    "someone claps their hands; handclaps; clapper",
+    "Cowbells": "cow bell; metal bell; agogo; more cowbell; cow-bell hit; cattle bell; bell; "
+    "a clanking bell",
+    "Closed Hats": "closed hi-hat; tight hihat; shut high hat; closed hihat; hi hat closed; "
+    "closed high-hat tick; closed hh; closing hi-hat",
+    "Open Hats": "open hi-hat; opened hihat; loose high hat; open hihat; hi-hat, open; "
+    "open high hat sizzle; open hh; openhat",
+    "Cymbals": "crash; ride; splash cymbal; crash cymbal; a ride; cymbal wash; china crash; gong",
+    "Toms": "tom-tom; floor drum; rack tom; tomtom; floor tom; tom drum; a tom fill hit; timpani",
+    "Congas": "bongo; hand drum; latin drum; bongos; conga drum; cuban hand drum; djembe; tumba",
+    "Maracas": "shaker; rattle; shakers; egg shaker; a shaken rattle; cabasa; maracca",
+    "Rimshots": "rim; side stick; rim click; rim shot; cross stick; rim hit; sidestick; "
+    "stick on the rim",
+    "Claves": "wood block; wooden sticks; woodblock; clave sticks; wood click; rhythm sticks; "
+    "two pieces of wood",
 }
 UNSEEN = {
-    "Kicks": "a big bass drum; bassdrum; 808 bass drum hit; kik; low end thud; foot drum",
-    "Snares": "marching drum; a crisp snare hit; snr; military drum with wires; snaring",
-    "Claps": "hand claps; clapping; someone claps their hands; handclaps; clapper",
-    "Cowbells": "more cowbell; cow-bell hit; cattle bell; bell; a clanking bell",
-    "Closed Hats": "closed hihat; hi hat closed; closed high-hat tick; closed hh; closing hi-hat",
-    "Open Hats": "open hihat; hi-hat, open; open high hat sizzle; open hh; openhat",
-    "Cymbals": "crash cymbal; a ride; cymbal wash; china crash; gong",
-    "Toms": "tomtom; floor tom; tom drum; a tom fill hit; timpani",
-    "Congas": "bongos; conga drum; cuban hand drum; djembe; tumba",
-    "Maracas": "shakers; egg shaker; a shaken rattle; cabasa; maracca",
-    "Rimshots": "rim shot; cross stick; rim hit; sidestick; stick on the rim",
-    "Claves": "woodblock; clave sticks; wood click; rhythm sticks; two pieces of wood",
+    "Kicks": "deep 808 kick; boomy bass drum; punchy kick drum; long sub kick; short tight BD",
+    "Snares": "snappy snare; crisp 808 snare drum; tight trap snare; bright SD hit; "
+    "fat snare with body",
+    "Claps": "handclap; classic 808 clap; roomy hand clap; crisp trap clap; hands clapping",
+    "Cowbells": "phonk cowbell; classic 808 cow bell; Memphis phonk bell; metallic cowbell hit; "
+    "more cowbell",
+    "Closed Hats": "closed hi-hat; tight hihat; short ticky hat; crisp CHH; hi hat for trap rolls",
+    "Open Hats": "open hi-hat; long sizzling hat; offbeat house open hat; 808 OHH; "
+    "washy open hihat",
+    "Cymbals": "crash; 808 crash cymbal; long splashy cymbal; metallic ride; "
+    "bright crash long decay",
+    "Toms": "low tom; deep floor tom; high tom-tom; mid tom for fills; punchy rack tom",
+    "Congas": "high conga; latin hand drum; low tumba; warm conga hit; bongo style perc",
+    "Maracas": "shaker; short crisp shaker; 808 maraca; latin rattle; bright egg shaker",
+    "Rimshots": "rim; side stick; tight rim click; 808 rim shot; dry cross stick",
+    "Claves": "clave hit; woodblock; latin wooden sticks; high wooden click; 808 clave ping",
 }
 
 

@@ -9,6 +9,9 @@ from unhiss.diffusion.samplers import Denoiser
 
 # Beside a known frame, a free one is released at this noise level, and each further one earlier.
 _NEAREST_RELEASE, _RELEASE_GROWTH = 0.1, 1.2
+_MOST_PREDICTORS = 512  # The known frames nearest to the gaps, which bounds the solve.
+# One window's autocorrelation is a rough estimate. It is trusted less at long lags, and at all.
+_TAPER_FRAMES, _RIDGE = 400, 0.01
 
 
 def inpaint(denoise: Denoiser, source: Tensor, release: Tensor) -> Denoiser:
@@ -47,6 +50,29 @@ def expected(
     level = source.new_full((len(source),), sigma)
     one, other = (denoise(source.where(known, x * noise), level) for x in (sigma, -sigma))
     return (one + other) / 2
+
+
+def predict_gaps(source: Tensor, is_known: Tensor) -> Tensor:
+    """The best linear prediction of the unknown frames from the known ones (kriging).
+
+    The autocorrelation along time is the sound's own, pooled over its rows. So a held note is
+    drawn from either side, and a beat from the bars around it.
+    """
+    count, (before, after) = len(is_known), nearest_known(~is_known)
+    frames = torch.arange(count, device=source.device)
+    mean = source[..., is_known].mean(-1, keepdim=True)
+    centred = (source - mean) * is_known
+    power = torch.fft.rfft(centred, 2 * count).abs().square().mean(-2)
+    by_lag = torch.fft.irfft(power)[..., :count] * torch.exp(-frames / _TAPER_FRAMES)
+    by_lag = by_lag / by_lag[..., :1].clamp(min=1e-12) + _RIDGE * (frames == 0)
+    distance = torch.minimum(
+        (frames - before).where(before >= 0, count), (after - frames).where(after < count, count)
+    )
+    used = frames[is_known][distance[is_known].argsort(stable=True)[:_MOST_PREDICTORS]]
+    among, towards = (by_lag[..., (used[:, None] - x).abs()] for x in (used, frames[~is_known]))
+    predicted = source.clone()
+    predicted[..., ~is_known] = mean + centred[..., used] @ torch.linalg.solve(among, towards)
+    return predicted
 
 
 def nearest_known(is_known: Tensor) -> tuple[Tensor, Tensor]:

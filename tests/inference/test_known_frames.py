@@ -11,7 +11,7 @@ from unhiss.condition import Condition
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.configs.command_line import parse_jobs
 from unhiss.configs.schema import GenerateConfig
-from unhiss.diffusion.inpainting import expected
+from unhiss.diffusion.inpainting import expected, interpolate_gaps, predict_gaps
 from unhiss.editing.sources import Source
 from unhiss.editing.timeline import Timeline
 from unhiss.editing.windows import Memory, render_timeline
@@ -79,6 +79,22 @@ def test_the_expected_gap_of_a_gaussian_walk_is_its_conditional_mean():
     torch.testing.assert_close(expected(exact, source, known, noise, 80), wanted, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("period", [13, 24, 50])
+def test_a_gap_in_a_beat_is_predicted_from_the_bars_around_it(period):
+    bar = torch.randn(2, 16, period, generator=torch.Generator().manual_seed(period))
+    truth, known = bar.tile(600 // period) + 3, torch.ones(600 // period * period).bool()
+    known[280:320] = False
+    guesses = predict_gaps(truth * known, known), interpolate_gaps(truth, known, torch.inf)[0]
+    predicted, straight = ((x - truth)[..., ~known].square().mean() for x in guesses)
+    assert predicted < 0.05 and straight > 1
+    assert torch.equal(guesses[0][..., known], truth[..., known])
+
+
+def test_a_gap_in_a_constant_is_that_constant():
+    known = torch.arange(9) != 4
+    assert torch.equal(predict_gaps(2.0 * known.expand(1, 3, 9), known), torch.full((1, 3, 9), 2.0))
+
+
 @pytest.mark.parametrize("space", ["magnitudes", "complex", "waveform", "bands"])
 def test_the_key_decides_and_changes_nothing_where_nothing_is_known(space):
     off, on = networks(f"experiment=folder model=frame_small model.representation={space}")
@@ -133,5 +149,9 @@ def test_a_gap_stands_in_the_middle_of_one_window_whatever_the_memory():
     audio, windows = AudioFormat(8000, 1, 2048, 256, 64, 256), []
     source = Source(torch.full((1, 8000), 0.1), 8000, "")
     timeline = Timeline.of(GenerateConfig(inpaint="0.45-0.55"), audio, source)
-    list(render_timeline(timeline, audio, False, Memory(1024), lambda x: windows.append(x) or x.audio))
+    list(
+        render_timeline(
+            timeline, audio, False, Memory(1024), lambda x: windows.append(x) or x.audio
+        )
+    )
     assert [window.start for window in windows] == [4000 - 1024]

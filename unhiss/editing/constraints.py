@@ -21,7 +21,7 @@ from unhiss.editing.timeline import FADE_SECONDS, eased
 # its timbre at the joins; with less, a beat fades into a wash.
 _FAR_STRENGTH = 0.75
 _NEVER = 1e-6
-# A trained network fills a gap with what it expects there, and varies that from this noise level,
+# A gap is filled with what is expected there, which a trained network varies from this noise level,
 # for texture. The level rises with the gap's length, as a long gap's mean is a wash.
 _FILL_SIGMA, _FILL_SECONDS, _FILL_POWER, _LONGEST_FILL_SECONDS = 0.3, 1.0, 2, 3.0
 # Above this noise level a continuation of bands is not autoguided, and sees only its last few
@@ -32,7 +32,7 @@ OUTLINE_SIGMA, _LAST_FRAMES = 8.0, 16
 class Constraint(NamedTuple):
     source: Tensor  # [rows, features, frames]
     release: Tensor  # [frames]: the noise level at which each is released
-    filled: Tensor | None = None  # [frames]: where the network's own guess is to replace `source`
+    filled: Tensor | None = None  # [frames]: where a guess at the mean is to replace `source`
 
     @property
     def is_kept(self) -> Tensor:
@@ -75,9 +75,8 @@ def constraint_for(
     release = torch.where(is_new & (window.strength > 0), level(window.strength), 0.0)
     guess, gradual, filled = source, torch.full_like(release, math.inf), None
     if diffusion.takes_known_frames:
-        if is_repair and isinstance(
-            representation, Magnitudes | Bands
-        ):  # Phases average to nothing.
+        has_a_mean = isinstance(representation, Magnitudes | Bands)  # Phases average to nothing.
+        if is_repair and has_a_mean:
             gradual = _fill_levels(is_blank, audio.hop_length / audio.sampling_rate)
             filled = is_short if (is_short := is_blank & gradual.isfinite()).any() else None
     elif isinstance(representation, Magnitudes) and not is_blank.all():

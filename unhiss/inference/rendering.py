@@ -18,7 +18,7 @@ from unhiss.conditioning.request import Place
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.guidance import guide
-from unhiss.diffusion.inpainting import expected, inpaint, reveal
+from unhiss.diffusion.inpainting import expected, inpaint, predict_gaps, reveal
 from unhiss.diffusion.noise import SeededNoise
 from unhiss.diffusion.phase import Given
 from unhiss.diffusion.samplers import Denoiser, NoiseSource
@@ -35,7 +35,11 @@ from unhiss.runtime.devices import autocast
 from unhiss.runtime.sampling_cache import sampling_cache
 
 _STEPS_WORTH_A_GRAPH = 6
-_WINDOW_OVER_GAP = 4
+_WINDOW_OVER_GAP, _REPAIR_SECONDS = (
+    4,
+    12,
+)  # A repair hears the longer of these, for the bars around.
+_NETWORK_SHARE = 0.1  # Of a gap's guess. The rest is linear prediction, which small networks trail.
 Conditions = tuple[Condition, Condition | None]  # What is asked for, and what to guide away from.
 
 
@@ -116,7 +120,8 @@ class Renderer:
             needed = math.ceil(timeline.length * audio.sampling_rate / timeline.rate)
             if timeline.keeps_length:
                 changes = [last - first for first, last in timeline.changed(audio.sampling_rate)]
-                needed = min(needed, _WINDOW_OVER_GAP * max(changes, default=0))
+                around = _WINDOW_OVER_GAP * max(changes, default=0)
+                needed = min(needed, max(around, _REPAIR_SECONDS * audio.sampling_rate))
             size = min(audio.segment_length, max(needed * (1 + timeline.is_loop), self.clip_length))
             audio = audio._replace(segment_length=size)
             # Their long frames need a long overlap to agree in.
@@ -186,7 +191,9 @@ class Renderer:
                 known = constraint.is_kept
                 plain = diffusion.denoiser(asked._replace(known=known.expand(len(x), 1, -1)))
                 with autocast(x.device, self.precision):
-                    source = expected(plain, source, known, start, sigmas[0]).where(filled, source)
+                    learnt = expected(plain, source, known, start, sigmas[0] / 3)
+                guess = predict_gaps(source, known).lerp(learnt, _NETWORK_SHARE)
+                source = guess.where(filled, source)
             top = min(sigmas[0], float(release.max()))  # Above it, no frame is free.
             sigmas = [top, *(sigma for sigma in sigmas if sigma < 0.99 * top)]
             x = torch.where(release <= top, source + top * start, x)
