@@ -33,6 +33,17 @@ RECIPES = {
     "model.skip_channels=2 model.num_res_layers=1 train.ema=classic",
     "sashimi": "experiment=sc09 dataset.source=folder model=sashimi model.d_model=2 "
     "model.n_layers=1 model.pool=[4] train.ema=karras",
+    "text": f"experiment=text {FRAME} train.ema=karras",
+    "instrument": f"experiment=instrument {FRAME} train.ema=karras",
+    "loops": f"experiment=loops {FRAME} dataset.data_path=beats dataset.segment_length=null "
+    "dataset.filter_length=64 generate.autoguidance=1 train.ema=karras",
+    "restore": f"experiment=restore {FRAME} train.ema=karras",
+}
+ASKED = {
+    "text": {"n_samples": 2, "prompt": "short high"},
+    "instrument": {"note": "D4", "label": "low"},
+    "loops": {"bpm": 120, "bars": 1},
+    "restore": {"input": np.random.RandomState(0).normal(0, 0.1, 2048), "input_rate": 8000},
 }
 COMMON = (
     "dataset.data_path=tones dataset.segment_length=512 train.batch_size_per_gpu=2 train.name=run "
@@ -83,19 +94,21 @@ def write_run(files, folder):
             torch.save(build(contents), folder / name)
 
 
-def levels(run):
+def levels(run, name):
     """The level of eight bands in what each of the run's sets of weights generates."""
     widths = [None, 0, 0.1] if (run / "ema").is_dir() else [None, 0]
-    sounds = torch.cat([unhiss.load(run, sigma_rel=x, device="cpu").generate(2) for x in widths])
+    models = (unhiss.load(run, sigma_rel=x, device="cpu", precision="fp32") for x in widths)
+    sounds = torch.cat([x.generate(**ASKED.get(name, {"n_samples": 2})) for x in models])
     power = torch.fft.rfft(sounds[:, 0]).abs().square()[:, 1:].unflatten(1, (8, -1)).mean(2)
     return power.log().flatten().tolist()
 
 
-def record_run(recipe, folder):
-    command = [*recipe.split(), *COMMON.split()]
+def record_run(kind):
+    keys = dict(x.split("=") for x in f"{COMMON} {RECIPES[kind]}".split())
+    command, folder = [f"{key}={value}" for key, value in keys.items()], Path(kind)
     train([*command, f"train.root={folder}/real", "train.n_iters=2"])
     (run,) = (folder / "real").iterdir()
-    if recipe == RECIPES["labels"]:
+    if kind == "labels":
         source = [f"generate.checkpoint={run}", "evaluate.reference=other", "generate.n_samples=4"]
         evaluate(source)
         evaluate([*source, "evaluate.task=sweep", "evaluate.steps=[2]", "evaluate.sigma_rels=[0]"])
@@ -107,19 +120,22 @@ def record_run(recipe, folder):
         elif file.parent.name in ("checkpoint", "ema"):
             files[name] = spell(torch.load(file, weights_only=True))
     write_run(files, folder / "rebuilt")
-    expected = [round(level, 3) for level in levels(folder / "rebuilt")]
+    expected = [round(level, 3) for level in levels(folder / "rebuilt", kind)]
     return {"command": command, "folder": run.name, "levels": expected, "files": files}
 
 
 @pytest.fixture
 def workplace(tmp_path, make_tones, write_audio, monkeypatch):
     monkeypatch.chdir(make_tones(tmp_path / "tones").parent)
+    for bpm in 120, 125, 150:
+        time = np.arange(8000 * 240 // bpm) / 8000 % (60 / bpm)
+        write_audio(Path("beats", f"{bpm}bpm.wav"), 0.5 * np.sin(9000 * time) * np.exp(-40 * time))
     if (version := os.environ.get("UNHISS_RECORD_FORMAT")) and not (
         file := HERE / f"format_{version}.json"
     ).exists():
         for take in range(6):
             write_audio(Path("other", f"{take}.wav"), hertz=500 + take)
-        runs = {name: record_run(recipe, Path(name)) for name, recipe in RECIPES.items()}
+        runs = {name: record_run(name) for name in RECIPES}
         file.write_text(json.dumps(runs, separators=(",", ":")) + "\n")
 
 
@@ -132,10 +148,10 @@ def test_stored_runs_open_sound_the_same_and_resume(workplace, name, capsys):
         stored = json.loads(file.read_text())[name]
         run = Path(file.stem, stored["folder"])
         write_run(stored["files"], run)
-        assert levels(run) == pytest.approx(stored["levels"], abs=0.1)
+        assert levels(run, name) == pytest.approx(stored["levels"], abs=0.1)
         train([*stored["command"], f"train.root={file.stem}", "train.n_iters=3"])
         assert "resuming from step 2" in capsys.readouterr().out
-        assert unhiss.load(run, device="cpu").generate().isfinite().all()
+        assert unhiss.load(run, device="cpu").generate(**ASKED.get(name, {})).isfinite().all()
         assert ("Sweep of step 2" in (run / "index.html").read_text()) == (name == "labels")
 
 
