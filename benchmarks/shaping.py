@@ -1,12 +1,11 @@
-"""Do variation, inpainting, long sounds and loops do what they should, on a run's held-out files?
+"""Do variation, long sounds and loops do what they should, on a run's held-out files?
 
     python benchmarks/shaping.py RUN [--labels LABEL ...]
 
 Distances are multi-resolution STFT distances. A join's `change` is the mean difference in dB
 between the mel bands of the frames before and after it, and its `drift` is that between the 0.3 s
 before and after. Its `click` is the largest second difference of the samples within 1 ms, over
-their RMS within 50 ms. In brackets are the same at random places. Inpainting starts from a
-`first guess`, which interpolates the spectra on either side.
+their RMS within 50 ms. In brackets are the same at random places. gaps.py scores repairs.
 
 docs/results.md has `--labels ambi loop`, and a run on the Sonic Pi samples with 7 held-out files:
 
@@ -20,9 +19,7 @@ import argparse
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from functools import partial
-from statistics import fmean, median
-from unittest import mock
+from statistics import median
 
 import numpy as np
 import torch
@@ -36,7 +33,7 @@ from unhiss.conditioning.request import Request
 from unhiss.data.decode import read_conformed
 from unhiss.evaluation.fidelity import stft_distance
 
-STRENGTHS, GAPS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0), (0.02, 0.1, 0.3)
+STRENGTHS = 0.1, 0.3, 0.5, 0.7, 0.9, 1.0
 
 
 def recordings(model: unhiss.Model, held_out: bool) -> Iterator[Tensor]:
@@ -71,41 +68,6 @@ def variation(model: unhiss.Model, clips: list[Tensor]) -> None:
         print(
             f"| {strength} | {np.median(last := distances):.2f} | {rises} | {stereo} |", flush=True
         )
-
-
-def inpainting(model: unhiss.Model, clips: list[Tensor]) -> None:
-    """Gaps are where the sound is within 30 dB of its peak. The model gets them as silence."""
-    print("\n| Gap | Count | Inpainted | Silence | Crossfade | First guess | Closer than both |")
-    print("|---|---|---|---|---|---|---|")
-    rate, random = model.sampling_rate, np.random.default_rng(0)
-    for seconds in GAPS:
-        size, rows = round(seconds * rate), []
-        for clip in clips:
-            starts = range(size, clip.shape[1] - 2 * size, size)
-            loud = [x for x in starts if clip[:, x : x + size].abs().max() > 0.03]
-            for start in random.permutation(loud)[:2].tolist():
-                gap, silent = slice(start, start + size), clip.clone()
-                silent[:, gap] = 0
-                faded, angle = clip.clone(), torch.linspace(0, torch.pi / 2, size)
-                before, after = clip[:, start - size : start], clip[:, gap.stop : gap.stop + size]
-                faded[:, gap] = angle.cos() * before + angle.sin() * after
-                mend = partial(
-                    model.generate, input=silent, inpaint=[(start / rate, gap.stop / rate)]
-                )
-                with mock.patch.multiple(
-                    "unhiss.diffusion.inpainting", _NEAREST_RELEASE=1e-3, _RELEASE_GROWTH=1
-                ):
-                    straight = mend()[0]  # The first guess, never released.
-                near = slice(max(0, start - rate // 100), gap.stop + rate // 100)
-                rows.append(
-                    [
-                        distance(clip[:, near], x[:, near])
-                        for x in (mend()[0], silent, faded, straight)
-                    ]
-                )
-        means = " | ".join(f"{fmean(column):.2f}" for column in zip(*rows, strict=True))
-        wins = sum(row[0] < min(row[1:3]) for row in rows)
-        print(f"| {1000 * seconds:g} ms | {len(rows)} | {means} | {wins} |", flush=True)
 
 
 def abruptness(audio: Tensor, places: list[int], rate: int) -> list[tuple[float, ...]]:
@@ -190,7 +152,6 @@ def main() -> None:
     )
     print(f"{len(clips)} held-out files. Two of them are {unrelated:.2f} apart, in the median.")
     variation(model, clips)
-    inpainting(model, clips)
     joins(model, clips, arguments.labels)
 
 
