@@ -640,7 +640,7 @@ class Config:
         if bool(kinds) != (self.model.representation == "masks"):
             raise InputError(
                 "model.damage and model.representation=masks need each other. Use "
-                "experiment=denoise, upsample or restore."
+                "experiment=denoise, upsample or restore, with no other model or representation."
             )
         for name in "dataset.noise_path", "dataset.input_path":
             if self.get(name) is not None and "noise" not in kinds:

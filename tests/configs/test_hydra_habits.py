@@ -248,7 +248,9 @@ def test_as_typed_is_the_inverse_of_the_parser():
     texts = {"".join(chance.choices(pieces, k=chance.randrange(6))) for _ in range(400)}
     texts |= {"'q'", '"q"', "null", "\\${train.seed}", "choice(a,b)", "", "???"}
     names = [name for name, key in KEYS.items() if key.is_text and not key.rule.choices]
-    names = [x for x in names if x not in ("generate.inpaint", "dataset.mel_path")]  # Not free.
+    paths = (f"dataset.{kind}_path" for kind in ("mel", "noise", "input"))
+    not_free = "generate.inpaint", "generate.note", *paths
+    names = [x for x in names if x not in not_free]
     ordered = sorted(texts)
     cases = [dict(zip(names, ordered[i:], strict=False)) for i in range(0, len(texts), len(names))]
     cases += [dict.fromkeys(names, "null"), dict.fromkeys(names, "'q'")]

@@ -167,7 +167,8 @@ def test_old_damaged_and_unfinished_runs_and_those_of_plugins(new_run, compare, 
     (tmp_path / "exp/notes").mkdir()
     text, rows, _ = compare()
     assert [row["run"][0] for row in rows] == list("abcde")
-    assert [key for key in rows[0] if "." in key] == ["model.backbone", "model.taps"]
+    differing = [key for key in rows[0] if "." in key]
+    assert differing == ["model.backbone", "model.inpainting", "model.taps"]
     assert (rows[1]["val/kad"], rows[1]["val/kad_log_mel"]) == ("", "7.0")
     assert [row["model.taps"] for row in rows] == ["", "", "5", "", ""]
     assert {row["parameters"] for row in rows[:4]} == {rows[0]["parameters"]} != {""}

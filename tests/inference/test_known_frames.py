@@ -22,13 +22,14 @@ from unhiss.training.hidden_spans import Shares, known_frames
 FORMAT = (
     "dataset.sampling_rate=16000 dataset.channels=1 dataset.segment_length=4096 "
     "dataset.filter_length=256 dataset.win_length=256 dataset.hop_length=64 "
-    "diffusion.noise_mean=0 diffusion.sigma_max=80 augment.transpose=0 model.width=32 model.depth=1"
+    "diffusion.noise_mean=0 diffusion.sigma_max=80 model.width=32 model.depth=1"
 )
 
 
 def networks(keys):
     """With the key off and on, from one seed."""
     config = parse_jobs("", [*keys.split(), *FORMAT.split()])[0].config
+    config = config.replace({"augment.transpose": 0})
     for inpainting in False, True:
         torch.manual_seed(0)
         each = config.replace({"model.inpainting": inpainting})

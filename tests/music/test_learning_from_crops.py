@@ -22,9 +22,9 @@ def sources(folder, **settings):
     keys = {"experiment": "folder", "model": "bands_small", "dataset.data_path": str(folder)}
     config = compose_config(keys | {"model.width": 32, "model.depth": 1} | settings)
     data = Recordings(config, print).open(config)
-    diffusion = build_diffusion(data.config, Conditioning(data.config, {}))
-    world = World(torch.device("cpu"))
-    return diffusion, *example_sources(data, diffusion.representation, world)
+    conditioning, world = Conditioning(data.config, {}), World(torch.device("cpu"))
+    diffusion = build_diffusion(data.config, conditioning)
+    return diffusion, *example_sources(data, diffusion.representation, conditioning, world)
 
 
 def test_rotary_products_depend_on_the_distance_alone():

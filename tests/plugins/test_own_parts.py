@@ -147,7 +147,7 @@ def test_a_conditioner_from_outside_is_learnt_stored_guided_and_asked_for(projec
     generate([*source, own[0], "generate.height=1", f"generate.output_dir={project.root}/out"])
     (file,) = project.root.glob("out/*.wav")
     assert b"generate.height=1.0" in file.read_bytes()
-    again = unhiss.load(project.root / "a.safetensors")
+    again = unhiss.load(project.root / "a.safetensors", device="cpu", precision="fp32")
     assert again._checkpoint.conditioners["height"]["middle"] > 0
     assert torch.equal(again.generate(height=1), model.generate(height=1))
 
@@ -220,7 +220,8 @@ def test_training_from_python_raises_can_be_silenced_and_runs_in_a_thread(projec
     finally:
         logger.setLevel("INFO")
     assert capsys.readouterr() == ("", "")
-    assert torch.equal(models[0].generate(), unhiss.load(project.run()).generate())
+    loaded = unhiss.load(project.run(), device="cpu", precision="fp32")
+    assert torch.equal(models[0].generate(), loaded.generate())
 
 
 def test_fine_tuning_adds_a_conditioner_with_its_options_and_keeps_labels_by_name(

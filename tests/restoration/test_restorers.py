@@ -108,7 +108,8 @@ def test_a_folder_keeps_its_names_and_an_export_sounds_the_same(
         f"generate.input={tmp_path / 'in'}", f"generate.output_dir={tmp_path / 'out'}"
     )
     model.export(tmp_path / "model.safetensors")
-    expected = unhiss.load(tmp_path / "model.safetensors").generate(input=noisy)[0, 0]
+    exported = unhiss.load(tmp_path / "model.safetensors", device="cpu", precision="fp32")
+    expected = exported.generate(input=noisy)[0, 0]
     np.testing.assert_allclose(
         soundfile.read(tmp_path / "out/tape/side a.wav")[0], expected, atol=1e-4
     )

@@ -16,6 +16,7 @@ class Imitation(Objective):
     def __init__(self, config, diffusion, conditioning):
         super().__init__(diffusion)
         self.head, self.teacher = nn.Linear(1, 1), nn.Linear(1, 1).requires_grad_(False)
+        self.teacher.bias.copy_(self.head.bias.detach() + 1)
         MADE.append((self, copy.deepcopy(self.state_dict())))
 
     def inputs(self, batch, seed, is_training):

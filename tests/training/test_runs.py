@@ -88,7 +88,8 @@ def test_losses_by_noise_level_are_those_of_each_quarter(project, monkeypatch):
         return 0 * forward(self, audio, condition, quantile, noise) + quantile
 
     monkeypatch.setattr(Diffusion, "forward", quantile_as_loss)
-    project.train("train.n_iters=4", "train.batch_size_per_gpu=32", "train.iters_per_logging=2")
+    even = "train.batch_size_per_gpu=32", "model.inpainting=false"  # Gaps are taught at high noise.
+    project.train(*even, "train.n_iters=4", "train.iters_per_logging=2")
     found = [rows(project.run(), f"train/loss_noise_{quarter}")[4] for quarter in (1, 2, 3, 4)]
     assert found == pytest.approx([1 / 8, 3 / 8, 5 / 8, 7 / 8], abs=0.02)
 

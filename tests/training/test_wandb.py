@@ -82,7 +82,8 @@ def test_one_offline_run_holds_every_key_of_the_dashboard(
         audio = np.sin(2 * np.pi * (200 + take) * time) * np.sin(9 * time) ** 2 / 2
         write_audio(project.root / "more" / ("low", "high")[take % 2] / f"{take}.wav", audio)
     kind = ["experiment=vocoder", "dataset.sampling_rate=8000"] if is_vocoder else []
-    project.train(*kind, "wandb.mode=offline", "train.n_iters=2", "generate.n_samples=2")
+    steps = "train.n_iters=2", "train.batch_size_per_gpu=16"  # Enough for each range of noise.
+    project.train(*kind, *steps, "wandb.mode=offline", "generate.n_samples=2")
     source = [f"generate.checkpoint={project.run()}", f"evaluate.reference={project.root}/more"]
     evaluate([*source, "generate.n_samples=80"])
     fixed = [
