@@ -104,6 +104,12 @@ class AugmentConfig:
     speed: float = key(
         0.0, "Change each example's speed and pitch by up to this share, either way.", 0, 0.5
     )
+    decay: float = key(
+        0.0, "Change how long each example rings by up to this share, either way.", 0, 0.8
+    )
+    tilt_db: float = key(
+        0.0, "Make each example darker or brighter, by up to this much in each octave.", 0, 6
+    )
     mixup: float = key(
         0.0, "Mix pairs of examples and their labels, by Beta(mixup, mixup); 0 is off.", 0, 100
     )

@@ -13,7 +13,7 @@ import soxr
 import torch
 from torch import Tensor
 
-from unhiss.data.augmentation import Augmentation
+from unhiss.data.augmentation import Augmentation, Draw, reshaped
 from unhiss.data.corpus import Corpus
 from unhiss.data.paired_mels import PairedMels
 from unhiss.data.shuffle import shuffled
@@ -121,7 +121,7 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
             shares = [1 - draw.share, draw.share]
         crops = [self.crop(place, random) for place in places]
         clips = [clip for clip, _ in crops]
-        samples = [self._read(clip, start - draw.shift, draw.speed) for clip, start in crops]
+        samples = [self.read(clip, start, draw) for clip, start in crops]
         mel = np.zeros(0, np.float32)
         if self.mels:
             mel = self.mels.read(*crops[0], samples[0] * self.gains[clips[0]])
@@ -136,7 +136,14 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         start += int(random.integers(max(0, end - start - self.length) + 1))
         return clip, start - start % self.mels.hop + self.mels.offset if self.mels else start
 
-    def _read(self, clip: int, start: int, speed: float) -> np.ndarray:
+    def read(self, clip: int, start: int, draw: Draw) -> np.ndarray:
+        """[channels, samples], before any gain."""
+        samples = self._at_speed(clip, start - draw.shift, draw.speed)
+        if self.augmentation.decay or self.augmentation.tilt_db:
+            return reshaped(samples, draw.decay, draw.tilt_db)
+        return samples
+
+    def _at_speed(self, clip: int, start: int, speed: float) -> np.ndarray:
         if not self.augmentation.speed:
             return self.corpus.read(clip, start, self.length)
         margin = _RESAMPLING_MARGIN

@@ -2,7 +2,7 @@
 # Any folder of audio, asked for in words: its captions or names, and words that are measured.
 defaults:
   # A kind with one recording then has darker and longer versions too.
-  - override /model: auto_stretched
+  - override /model: auto_varied
 model:
   conditioners: [prompt]
 train:

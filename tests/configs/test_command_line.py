@@ -114,12 +114,13 @@ def test_a_typed_budget_replaces_the_experiments():
 def test_every_experiment_composes_with_other_groups():
     processes = itertools.cycle(group_options("diffusion"))
     for experiment, process in zip(group_options("experiment"), processes, strict=False):
-        overrides = f"experiment={experiment}", "model=sashimi_small", f"diffusion={process}"
+        overrides = [f"experiment={experiment}", "model=sashimi_small", f"diffusion={process}"]
+        overrides.append("model.representation=waveform")
         if experiment in ("denoise", "restore", "upsample"):  # These have one network.
             with pytest.raises(InputError, match="with no other model"):
                 parse(*overrides)
             continue
-        config = parse(*overrides, "model.representation=waveform")
+        config = parse(*overrides)
         assert (config.model.d_model, config.diffusion.process) == (64, process)
 
 

@@ -48,7 +48,7 @@ def model(pack):
 
 @pytest.fixture(scope="module")
 def job(pack):
-    return parse_jobs("", [*pack.overrides, "augment.speed=0"])[0]
+    return parse_jobs("", [*pack.overrides, "augment.decay=0", "augment.tilt_db=0"])[0]
 
 
 def read(config, states=None):
@@ -58,13 +58,13 @@ def read(config, states=None):
     return conditioning._all["prompt"], data
 
 
-def test_the_preset_is_the_folder_s_but_stretches_only_short_sounds(pack):
+def test_the_preset_is_the_folder_s_but_varies_only_short_sounds(pack):
     folder, text = (
         parse_jobs("", [f"experiment={x}", f"dataset.data_path={pack.data}"])[0]
         for x in ("folder", "text")
     )
     assert text.config.model == dataclasses.replace(folder.config.model, conditioners=["prompt"])
-    assert text.config.augment.speed > 0
+    assert text.config.augment.decay > 0
     assert text.with_model("bands_small").conditioners == ["shift", "prompt"]
 
 

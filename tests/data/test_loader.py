@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from unhiss.data.augmentation import Augmentation, erase_spans
+from unhiss.data.augmentation import Augmentation, reshaped, erase_spans
 from unhiss.data.corpus import Corpus
 from unhiss.data.files import find_files
 from unhiss.data.levels import Levels
@@ -147,6 +147,22 @@ def test_speed_moves_the_pitch_over_its_range_and_keeps_the_edges_clean(segments
     assert (hertz.min(), hertz.max()) == pytest.approx((900, 1100), abs=12)
     for edge in audio[:, 0, :40], audio[:, 0, -40:]:
         assert edge.abs().amax(1).median() == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("decay", [0.6, 1, 1.4])
+def test_a_decay_is_stretched_by_its_share_at_the_same_peak(decay):
+    time = np.arange(8000)
+    audio, wanted = (np.exp(-time / (400 * x)) * np.cos(time)[None] for x in (1, decay))
+    np.testing.assert_allclose(reshaped(audio, decay, 0)[:, :1600], wanted[:, :1600], atol=5e-3)
+    assert not reshaped(0 * audio, decay, 1).any()
+
+
+@pytest.mark.parametrize("tilt_db", [-3, 1.5])
+def test_a_tilt_is_in_decibels_an_octave(tilt_db):
+    time = np.arange(8000) / 8000
+    audio = np.sin(2 * np.pi * 400 * time) + np.sin(2 * np.pi * 1600 * time)
+    spectrum = np.abs(np.fft.rfft(reshaped(audio[None], 1, tilt_db)[0]))
+    assert 20 * np.log10(spectrum[1600] / spectrum[400]) == pytest.approx(2 * tilt_db, abs=0.05)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 16, 17, 1000])

@@ -218,14 +218,13 @@ class Recordings:
     def _augmentation(self, config: Config) -> Augmentation:
         changes = config.augment
         if config.dataset.mel_path:
-            names = ("gain_db", "shift_seconds", "speed", "mixup")
+            names = "gain_db shift_seconds speed decay tilt_db mixup".split()
             if unused := [f"augment.{name}" for name in names if getattr(changes, name)]:
                 self._report(f"Not used, as the given mels cannot follow: {', '.join(unused)}")
             return Augmentation(polarity=changes.polarity, erase=changes.erase)
         shift = round(changes.shift_seconds * AudioFormat.of(config.settings()).sampling_rate)
-        return Augmentation(
-            changes.gain_db, changes.polarity, shift, changes.mixup, changes.erase, changes.speed
-        )
+        names = "gain_db polarity mixup erase speed decay tilt_db".split()
+        return Augmentation(shift=shift, **{name: getattr(changes, name) for name in names})
 
     def _describe(
         self, config: Config, corpus: Corpus, training: np.ndarray, validation: np.ndarray

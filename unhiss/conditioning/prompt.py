@@ -20,7 +20,7 @@ from unhiss.conditioning.base import Conditioner, Files, Generate
 from unhiss.conditioning.label import Label
 from unhiss.conditioning.reading import Reader, Reading
 from unhiss.conditioning.request import Place, Request
-from unhiss.conditioning.traits import FOLLOWS_SPEED, TRAITS, measure, outline
+from unhiss.conditioning.traits import TRAITS, measure, outline
 from unhiss.data.captions import read_captions
 from unhiss.data.loader import Batch
 from unhiss.data.words import words_of
@@ -74,9 +74,11 @@ class Prompt(Conditioner):
             self._measures[clip] = measure(sound, self._rate)[0]
             outlines[clip] = outline(sound, self._rate)[0]
         self._examples = self._has[examples].float(), self._measures[examples]
-        # Speeds are drawn evenly, which adds this to the variance of any group of sounds.
-        stretch = torch.tensor(FOLLOWS_SPEED) * segments.augmentation.speed**2 / 3
-        self._least_variance = has_audio * stretch + _LEAST_SPREAD**2
+        self._own_variances = torch.full((len(examples), len(TRAITS)), _LEAST_SPREAD**2)
+        for row, clip in enumerate(examples if has_audio else []):
+            ends = [segments.read(clip, starts[clip], x) for x in segments.augmentation.extremes()]
+            one, other = measure(torch.tensor(np.stack(ends)[..., :length]).float(), self._rate)
+            self._own_variances[row] += (one - other).square() / 12  # Of even draws between them.
 
         known = set(self.state["words"])
         self.state["labels"] = list(files.labels)
@@ -86,8 +88,8 @@ class Prompt(Conditioner):
 
     def of_batch(self, batch: Batch) -> Tensor:
         device, count = batch.clips.device, len(self.state["words"])
-        self._has, self._is_kind, self._measures, self._least_variance = (
-            x.to(device) for x in (self._has, self._is_kind, self._measures, self._least_variance)
+        self._has, self._is_kind, self._measures, self._own_variances = (
+            x.to(device) for x in (self._has, self._is_kind, self._measures, self._own_variances)
         )
         has, measures = self._examples = self._examples[0].to(device), self._examples[1].to(device)
         seed = self.settings["train.seed"]
@@ -106,7 +108,7 @@ class Prompt(Conditioner):
         variance = (alike[..., None] * (measures - mean[:, None]).square()).sum(1)
         is_audio = batch.semitones is None
         own = measure(batch.audio, self._rate) if is_audio else batch.of_files(self._measures)
-        traits = (own - mean) / (variance + self._least_variance).sqrt()
+        traits = (own - mean) / (variance + alike @ self._own_variances).sqrt()
         return _values(batch.of_files(self._has) * is_kept, traits * (of_trait < _TRAIT_KEPT))
 
     def of_request(self, request: Request, place: Place) -> Tensor | None:

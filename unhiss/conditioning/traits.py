@@ -6,7 +6,6 @@ from torch import Tensor
 
 # The words for less and for more of each measure.
 TRAITS = (("dark", "bright"), ("short", "long"), ("tonal", "noisy"), ("low", "high"))
-FOLLOWS_SPEED = (1.0, 1.0, 0.0, 1.0)  # Whether a measure moves when a sound is played faster.
 
 _WINDOW_SECONDS = 0.08
 _LOWEST_HERTZ = 25.0

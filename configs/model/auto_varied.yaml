@@ -1,0 +1,7 @@
+# @package _global_
+# `auto`, where short sounds are also learnt longer, shorter, darker and brighter.
+defaults:
+  - auto@model
+augment:
+  decay: 0.4
+  tilt_db: 1.5
