@@ -116,8 +116,8 @@ def test_every_experiment_composes_with_other_groups():
     for experiment, process in zip(group_options("experiment"), processes, strict=False):
         overrides = [f"experiment={experiment}", "model=sashimi_small", f"diffusion={process}"]
         overrides.append("model.representation=waveform")
-        if experiment in ("denoise", "restore", "upsample"):  # These have one network.
-            with pytest.raises(InputError, match="with no other model"):
+        if experiment in ("denoise", "instrument", "loops", "restore", "upsample"):
+            with pytest.raises(InputError, match="need each other"):  # They take no waveforms.
                 parse(*overrides)
             continue
         config = parse(*overrides)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from unhiss.data.augmentation import Augmentation, reshaped, erase_spans
+from unhiss.data.augmentation import Augmentation, erase_spans, reshaped
 from unhiss.data.corpus import Corpus
 from unhiss.data.files import find_files
 from unhiss.data.levels import Levels
