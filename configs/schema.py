@@ -104,9 +104,7 @@ class AugmentConfig:
     speed: float = key(
         0.0, "Change each example's speed and pitch by up to this share, either way.", 0, 0.5
     )
-    decay: float = key(
-        0.0, "Change how long each example rings by up to this share, either way.", 0, 0.8
-    )
+    decay: float = key(1.0, "Let each example ring up to this many times longer or shorter.", 1, 4)
     tilt_db: float = key(
         0.0, "Make each example darker or brighter, by up to this much in each octave.", 0, 6
     )

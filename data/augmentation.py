@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_MOST_TAIL_GAIN = 4.0  # A longer tail brings its noise up with it.
+_MOST_TAIL_GAIN = 100.0  # Beyond it, a tail is only noise.
 _LOWEST_TILTED = 0.002  # In cycles per sample. Below it there is little but rumble to raise.
 
 
@@ -33,7 +33,7 @@ class Augmentation:
     mixup: float = 0.0
     erase: float = 0.0
     speed: float = 0.0
-    decay: float = 0.0
+    decay: float = 1.0
     tilt_db: float = 0.0
 
     def draw(self, random: np.random.Generator) -> Draw:
@@ -48,32 +48,37 @@ class Augmentation:
             place * (1 - width),
             place * (1 - width) + width,
             1 + random.uniform(-self.speed, self.speed) if self.speed else 1.0,
-            1 + random.uniform(-self.decay, self.decay) if self.decay else 1.0,
-            random.uniform(-self.tilt_db, self.tilt_db) if self.tilt_db else 0.0,
+            # Mostly near the original, which is what a plain request should give.
+            self.decay ** random.triangular(-1, 0, 1) if self.decay > 1 else 1.0,
+            self.tilt_db * random.triangular(-1, 0, 1) if self.tilt_db else 0.0,
         )
 
-    def extremes(self) -> list[Draw]:
-        """The darkest and longest version of a sound, and the brightest and shortest."""
+    def deviations(self) -> list[Draw]:
+        """Darker and longer by a standard deviation of each change, and brighter and shorter."""
+        speed, share = self.speed / math.sqrt(3), 1 / math.sqrt(6)
         return [
-            Draw(1, 0, 0, 0, 0, 1 + x * self.speed, 1 - x * self.decay, x * self.tilt_db)
+            Draw(1, 0, 0, 0, 0, 1 + x * speed, self.decay ** (-x * share), x * share * self.tilt_db)
             for x in (-1, 1)
         ]
 
 
 def reshaped(samples: np.ndarray, decay: float, tilt_db: float) -> np.ndarray:
     """[channels, samples] at the same peak, ringing `decay` times as long, tilted per octave."""
-    audio, length = samples.astype(np.float32), samples.shape[1]
-    peak, energy = np.abs(audio).max(), np.square(audio).sum(0).cumsum(dtype=np.float64)
-    # An exponential decay spends 95% of its energy in 1.5 time constants.
-    spent = 1 + int(energy.searchsorted(0.95 * energy[-1]))
-    times = np.arange(length, dtype=np.float32) * (1.5 / spent)
-    audio *= np.exp(((1 - 1 / decay) * times).clip(max=math.log(_MOST_TAIL_GAIN)))
+    result = samples.astype(np.float32)
+    if not (levels := np.trim_zeros(np.abs(result).max(0), "b")).size:
+        return result
+    # The envelope runs through each sample that no later one passes.
+    (peaks,) = np.nonzero(levels == np.maximum.accumulate(levels[::-1])[::-1])
+    times, logs = np.arange(length := len(levels)), np.log(levels[peaks])
+    gains = np.exp(np.interp(times / decay, peaks, logs) - np.interp(times, peaks, logs))
+    audio = torch.from_numpy(result[:, :length] * gains.clip(max=_MOST_TAIL_GAIN)).float()
+
     size = 1 << (length + round(2 / _LOWEST_TILTED)).bit_length()  # So that nothing wraps round.
     squares = torch.fft.rfftfreq(size).square() + _LOWEST_TILTED**2
-    gains = squares.log2().mul(tilt_db * math.log(10) / 40).exp()
-    audio = torch.fft.irfft(torch.fft.rfft(torch.from_numpy(audio), size) * gains).numpy()
-    audio = audio[:, :length]
-    return (audio * (peak / (np.abs(audio).max() + 1e-20))).astype(np.float32)
+    slope = squares.log2().mul(tilt_db * math.log(10) / 40).exp()
+    audio = torch.fft.irfft(torch.fft.rfft(audio, size) * slope)[:, :length]
+    result[:, :length] = (audio / audio.abs().max()).numpy() * levels.max()
+    return result
 
 
 def erase_spans(condition: Tensor, spans: Tensor) -> Tensor:

@@ -139,7 +139,7 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
     def read(self, clip: int, start: int, draw: Draw) -> np.ndarray:
         """[channels, samples], before any gain."""
         samples = self._at_speed(clip, start - draw.shift, draw.speed)
-        if self.augmentation.decay or self.augmentation.tilt_db:
+        if draw.decay != 1 or draw.tilt_db:
             return reshaped(samples, draw.decay, draw.tilt_db)
         return samples
 

@@ -3,5 +3,5 @@
 defaults:
   - auto@model
 augment:
-  decay: 0.4
-  tilt_db: 1.5
+  decay: 2.5
+  tilt_db: 3.5

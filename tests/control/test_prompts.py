@@ -48,7 +48,7 @@ def model(pack):
 
 @pytest.fixture(scope="module")
 def job(pack):
-    return parse_jobs("", [*pack.overrides, "augment.decay=0", "augment.tilt_db=0"])[0]
+    return parse_jobs("", [*pack.overrides, "augment.decay=1", "augment.tilt_db=0"])[0]
 
 
 def read(config, states=None):
@@ -64,7 +64,7 @@ def test_the_preset_is_the_folder_s_but_varies_only_short_sounds(pack):
         for x in ("folder", "text")
     )
     assert text.config.model == dataclasses.replace(folder.config.model, conditioners=["prompt"])
-    assert text.config.augment.decay > 0
+    assert text.config.augment.decay > 1
     assert text.with_model("bands_small").conditioners == ["shift", "prompt"]
 
 

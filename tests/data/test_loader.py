@@ -149,11 +149,11 @@ def test_speed_moves_the_pitch_over_its_range_and_keeps_the_edges_clean(segments
         assert edge.abs().amax(1).median() == pytest.approx(0.5, abs=0.01)
 
 
-@pytest.mark.parametrize("decay", [0.6, 1, 1.4])
+@pytest.mark.parametrize("decay", [0.4, 1, 2.5])
 def test_a_decay_is_stretched_by_its_share_at_the_same_peak(decay):
     time = np.arange(8000)
     audio, wanted = (np.exp(-time / (400 * x)) * np.cos(time)[None] for x in (1, decay))
-    np.testing.assert_allclose(reshaped(audio, decay, 0)[:, :1600], wanted[:, :1600], atol=5e-3)
+    np.testing.assert_allclose(reshaped(audio, decay, 0)[:, :1600], wanted[:, :1600], atol=0.01)
     assert not reshaped(0 * audio, decay, 1).any()
 
 

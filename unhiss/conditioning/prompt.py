@@ -34,7 +34,7 @@ _LONGEST_MEASURED = 6  # Seconds.
 # Words must stand out among the traits' values, or a rare one is learnt late.
 _WORD_WEIGHT, _TRAIT_WEIGHT = 2.0, 0.7
 _DEVIATIONS_ASKED, _MOST_DEVIATIONS, _LEAST_SPREAD = 1.2, 3.0, 0.05
-_KIND_KEPT, _TRAIT_KEPT, _WORDLESS = 0.9, 0.5, 0.05
+_KIND_KEPT, _TRAIT_KEPT, _WORDLESS = 0.9, 0.7, 0.05
 
 
 @register("conditioner", "prompt")
@@ -76,9 +76,10 @@ class Prompt(Conditioner):
         self._examples = self._has[examples].float(), self._measures[examples]
         self._own_variances = torch.full((len(examples), len(TRAITS)), _LEAST_SPREAD**2)
         for row, clip in enumerate(examples if has_audio else []):
-            ends = [segments.read(clip, starts[clip], x) for x in segments.augmentation.extremes()]
+            draws = segments.augmentation.deviations()
+            ends = [segments.read(clip, starts[clip], x) for x in draws]
             one, other = measure(torch.tensor(np.stack(ends)[..., :length]).float(), self._rate)
-            self._own_variances[row] += (one - other).square() / 12  # Of even draws between them.
+            self._own_variances[row] += ((one - other) / 2).square()
 
         known = set(self.state["words"])
         self.state["labels"] = list(files.labels)

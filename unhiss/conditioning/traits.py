@@ -20,7 +20,9 @@ def measure(audio: Tensor, rate: int) -> Tensor:
     of the spectrum around its loud parts, and the frequency at which most of the power lies.
     """
     frames, hertz = _power(audio, rate)
-    power = frames.sum(2)
+    # Loud frames weigh most, or the hiss of a long silence would count as brightness.
+    energies = frames.sum(1, keepdim=True)
+    power = (frames * (energies / energies.amax(2, keepdim=True).clamp(min=1e-30))).sum(2)
     power = power / power.sum(1, keepdim=True).clamp(min=1e-30) + 1e-12
     centroid = power.sqrt() @ hertz / power.sqrt().sum(1)
     energy = audio.square().sum(1).cumsum(1)
