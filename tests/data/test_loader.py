@@ -152,7 +152,7 @@ def test_speed_moves_the_pitch_over_its_range_and_keeps_the_edges_clean(segments
 @pytest.mark.parametrize("decay", [0.4, 1, 2.5])
 def test_a_decay_is_stretched_by_its_share_at_the_same_peak(decay):
     time = np.arange(8000)
-    audio, wanted = (np.exp(-time / (400 * x)) * np.cos(time)[None] for x in (1, decay))
+    audio, wanted = (np.exp(-time / (400 * x)) * (-1.0) ** time[None] for x in (1, decay))
     np.testing.assert_allclose(reshaped(audio, decay, 0)[:, :1600], wanted[:, :1600], atol=0.01)
     assert not reshaped(0 * audio, decay, 1).any()
 

@@ -20,11 +20,11 @@ def measure(audio: Tensor, rate: int) -> Tensor:
     of the spectrum around its loud parts, and the frequency at which most of the power lies.
     """
     frames, hertz = _power(audio, rate)
+    frames = frames / frames.sum((1, 2), keepdim=True).clamp(min=1e-30)
+    power = frames.sum(2) + 1e-12
     # Loud frames weigh most, or the hiss of a long silence would count as brightness.
-    energies = frames.sum(1, keepdim=True)
-    power = (frames * (energies / energies.amax(2, keepdim=True).clamp(min=1e-30))).sum(2)
-    power = power / power.sum(1, keepdim=True).clamp(min=1e-30) + 1e-12
-    centroid = power.sqrt() @ hertz / power.sqrt().sum(1)
+    loud = ((frames * frames.sum(1, keepdim=True)).sum(2) + 1e-14).sqrt()
+    centroid = loud @ hertz / loud.sum(1)
     energy = audio.square().sum(1).cumsum(1)
     samples = ((energy > 0.02 * energy[:, -1:]) & (energy < 0.95 * energy[:, -1:])).sum(1)
     floor = F.avg_pool1d(power.log()[:, None], _NEIGHBOURS, 1, _NEIGHBOURS // 2, False, False)
