@@ -145,8 +145,8 @@ class Model:
         rate = self.sampling_rate if input_rate is None else input_rate
         source = None if input is None else Source.of(input, rate)
         request = self._pipeline.with_input(request, source) if source else request
-        requests = [dataclasses.replace(request, track=x) for x in tracks]
-        plan = self._pipeline.plan(requests[0])
+        plan = self._pipeline.plan(dataclasses.replace(request, track=tracks[0]))
+        requests = [dataclasses.replace(plan.request, track=x) for x in tracks]
         channels = len(source.audio) if source else self._pipeline.audio.channels
         check_memory(
             4 * len(requests) * plan.count * channels * plan.length,
