@@ -19,6 +19,7 @@ from unhiss.registry import find_part
 
 _HOLE_ITERATIONS, _HOLE_SECONDS, _HOLE_OVERLAP = 60, 4, 0.5
 _PASSBAND = 0.47  # Of a rate: what a resampler leaves whole.
+_CUT_POWER, _LEAST_GAIN = 2.25, 0.02
 
 
 def restore(
@@ -49,7 +50,7 @@ def restore(
         if kinds != ["bandwidth"]:
             last = seen.is_known.sum(1, keepdim=True).clamp(min=1) - 1  # The rest follow that band.
             gains = gains.where(seen.is_known, gains.take_along_dim(last, 1))
-            spectrum = spectrum * space.in_bins(gains, stft.bins) ** 3
+            spectrum = spectrum * _softened(space.in_bins(gains, stft.bins))
         if "bandwidth" in kinds and math.isfinite(cutoff):
             spectrum = space.with_highs(spectrum, levels, cutoffs, stft, padded.shape[1])
         return stft.inverse(spectrum * seen.scale, x.shape[1])
@@ -68,6 +69,14 @@ def restore(
     for chunk in in_windows(blocks, size, overlap, restored):
         yield chunk[:, : max(0, left)]
         left -= chunk.shape[1]
+
+
+def _softened(roots: Tensor) -> Tensor:
+    """Gains from their cube roots. Cuts get three quarters of their decibels, and at most 34.
+
+    A network cuts too much from voices that it has never heard, and a little noise hides that.
+    """
+    return torch.where(roots < 1, _LEAST_GAIN + (1 - _LEAST_GAIN) * roots**_CUT_POWER, roots**3)
 
 
 def _without_holes(recording: Recording, kinds: list[str], strength: float) -> Iterator[Tensor]:
