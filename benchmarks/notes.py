@@ -6,7 +6,9 @@
 
 `split` copies every third note. `score` asks for every note in each instrument's range.
 
-in tune   The share whose median pitch over 1.2 s, by librosa's pYIN, is within 25 cents.
+in tune   The share whose median pitch over 1.2 s, by librosa's pYIN, is within 25 cents. Above
+          F7 it often hears the octave below, also in real notes. `by peak` asks the same of the
+          strongest frequency within a fifth of the note.
 harmonic  The median share of the energy that lies within 15% of a multiple of that pitch.
 distance  With --trained, for the notes that were left out: the mean difference from the real
           recording, in dB, over 64 mel bands and its first 2 s, down to 60 dB below its peak and at
@@ -47,16 +49,19 @@ def recorded(path: Path) -> np.ndarray:
     return audio[np.argmax(np.abs(audio) > 0.01 * np.abs(audio).max()) :]
 
 
-def tuning(audio: np.ndarray, note: int) -> tuple[bool, float]:
+def tuning(audio: np.ndarray, note: int) -> tuple[bool, float, bool]:
     audio, hertz = audio[: round(1.2 * RATE)], librosa.midi_to_hz(note)
-    span = {"fmin": max(hertz / 2.2, 22), "fmax": min(2.2 * hertz, RATE / 2)}
+    span = {"fmin": max(hertz / 2.2, 22), "fmax": np.clip(2.2 * hertz, 80, RATE / 2)}
     track = librosa.pyin(audio, sr=RATE, hop_length=1024, **span)[0]
+    power = np.abs(np.fft.rfft(audio * np.hanning(len(audio)), size := 8 * len(audio))) ** 2
+    bins = np.fft.rfftfreq(size, 1 / RATE)
+    peak = bins[(power * (hertz / 1.5 < bins) * (bins < 1.5 * hertz)).argmax()]
+    by_peak = abs(librosa.hz_to_midi(peak) - note) <= 0.25
     if np.isnan(track).all():
-        return False, 0.0
-    heard, power = np.nanmedian(track), np.abs(np.fft.rfft(audio * np.hanning(len(audio)))) ** 2
-    places = np.fft.rfftfreq(len(audio), 1 / RATE) / heard
-    is_near = np.abs(places - places.round().clip(min=1)) < 0.15
-    return abs(librosa.hz_to_midi(heard) - note) <= 0.25, power[is_near].sum() / power.sum()
+        return False, 0.0, by_peak
+    places = bins / (heard := np.nanmedian(track))
+    share = power[np.abs(places - places.round().clip(min=1)) < 0.15].sum() / power.sum()
+    return abs(librosa.hz_to_midi(heard) - note) <= 0.25, share, by_peak
 
 
 def distances(ours: np.ndarray, real: np.ndarray) -> list[float]:
@@ -86,6 +91,7 @@ def score(run: str, folder: Path, trained: Path | None) -> None:
     if model.labels:
         print(f"All: {summary(np.array(everything))}")
     if trained:
+        print(f"Real: {summary(np.array([tuning(recorded(x), n) for n, x in real.items()]))}")
         known, found = notes_in(trained), []
         for note in sorted(real.keys() - known.keys()):
             near = min(known, key=lambda x: abs(x - note))
@@ -96,8 +102,10 @@ def score(run: str, folder: Path, trained: Path | None) -> None:
 
 
 def summary(rows: np.ndarray) -> str:
+    in_tune, _, by_peak = rows.mean(0)
     return (
-        f"{len(rows)} notes, in tune {rows[:, 0].mean():.1%}, harmonic {np.median(rows[:, 1]):.3f}"
+        f"{len(rows)} notes, in tune {in_tune:.1%} (by peak {by_peak:.1%}), "
+        f"harmonic {np.median(rows[:, 1]):.3f}"
     )
 
 

@@ -4,4 +4,4 @@ defaults:
   - auto@model
 augment:
   decay: 2.5
-  tilt_db: 3.5
+  tilt_db: 5
