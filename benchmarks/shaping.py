@@ -10,7 +10,7 @@ their RMS within 50 ms. In brackets are the same at random places. gaps.py score
 docs/results.md has `--labels ambi loop`, and a run on the Sonic Pi samples with 7 held-out files:
 
     python train.py experiment=folder dataset.data_path=sonicpi dataset.channels=2 \\
-        dataset.segment_length=49152
+        dataset.segment_length=49152 model.inpainting=false
 
 Its joins number 40 in long sounds, 14 between separate sounds, 24 in loops and 3 in recordings.
 """
