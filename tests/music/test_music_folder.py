@@ -12,6 +12,7 @@ import unhiss
 from unhiss.evaluation.command import main as evaluate
 from unhiss.evaluation.traits import Traits
 from unhiss.inference.command import main as generate
+from unhiss.inference.rendering import Renderer
 from unhiss.training import model_choice
 from unhiss.training.command import main as train
 
@@ -256,6 +257,18 @@ def test_every_way_of_shaping_works_and_keeps_what_it_should(learnt, melody):
     assert (loop[:, 0] - loop[:, -1]).abs().max() <= loop.diff().abs().max()
     series = model.generate(3, seconds=0.01, morph_seed=1)
     assert series.shape == (3, 2, 80) and series.isfinite().all()
+
+
+def test_only_the_start_of_a_continuation_is_forecast(learnt, melody, monkeypatch):
+    heard, solve = [], Renderer._solve
+    monkeypatch.setattr(Renderer, "_solve", lambda *x: heard.append(x[-1]) or solve(*x))
+    model, sound = unhiss.load(learnt), torch.tensor(melody(7, 4).T).float()
+    model.generate(input=sound, seconds=model._config.dataset.segment_length / 8000 + 1, steps=1)
+    first, *later = heard
+    assert later and all(x.continues for x in later)
+    levels, old = first.release[~first.is_kept], first.source[..., first.is_kept]
+    assert levels[0] == pytest.approx(8, rel=0.1) and (levels.diff() > 0).all() and levels[-1] > 500
+    torch.testing.assert_close(first.source[..., -1], old.mean(-1), atol=0.2, rtol=0)
 
 
 def test_an_export_sounds_the_same_and_can_be_fine_tuned(learnt, tunes, tmp_path):

@@ -11,7 +11,7 @@ from torch import Tensor
 from unhiss.audio.format import AudioFormat
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
-from unhiss.diffusion.inpainting import interpolate_gaps, nearest_known
+from unhiss.diffusion.inpainting import interpolate_gaps, nearest_known, predict_gaps
 from unhiss.diffusion.phase import Given
 from unhiss.diffusion.representations import Magnitudes, Waveform
 from unhiss.editing.chunker import Window
@@ -27,6 +27,9 @@ _FILL_SIGMA, _FILL_SECONDS, _FILL_POWER, _LONGEST_FILL_SECONDS = 0.3, 1.0, 2, 3.
 # Above this noise level a continuation of bands is not autoguided, and sees only its last few
 # frames clearly. Otherwise it exaggerates its past, and a piece settles on its commonest chord.
 OUTLINE_SIGMA, _LAST_FRAMES = 8.0, 16
+# Music that follows a recording starts from a forecast of it, and so in its harmony. The noise
+# level from which that is varied doubles each second, so within a few it is free.
+_FORECAST_SIGMA = 8.0
 
 
 class Constraint(NamedTuple):
@@ -75,10 +78,17 @@ def constraint_for(
     release = torch.where(is_new & (window.strength > 0), level(window.strength), 0.0)
     guess, gradual, filled = source, torch.full_like(release, math.inf), None
     if diffusion.takes_known_frames:
+        frame_seconds = audio.hop_length / audio.sampling_rate
         has_a_mean = isinstance(representation, Magnitudes | Bands)  # Phases average to nothing.
         if is_repair and has_a_mean:
-            gradual = _fill_levels(is_blank, audio.hop_length / audio.sampling_rate)
+            gradual = _fill_levels(is_blank, frame_seconds)
             filled = is_short if (is_short := is_blank & gradual.isfinite()).any() else None
+        follows_input = is_repair and not window.number and is_blank[-1] and not is_blank[0]
+        if follows_input and isinstance(representation, Bands):
+            is_ahead = is_blank.flip(0).cummin(0).values.flip(0)
+            guess = predict_gaps(source, ~is_blank).where(is_ahead, source)
+            levels = _FORECAST_SIGMA * 2 ** (is_ahead.cumsum(0) * frame_seconds)
+            gradual = levels.where(is_ahead, gradual)
     elif isinstance(representation, Magnitudes) and not is_blank.all():
         guess, gradual = interpolate_gaps(source, ~is_blank, level(_FAR_STRENGTH))
     # A fade may fall between two frames, and sampling still needs a level to start from.
