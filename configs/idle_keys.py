@@ -71,6 +71,13 @@ def _rules(
     yield "train.example_seconds", space != "bands", "this model has no bands"
     yield "augment.transpose", space not in ("bands", "beats"), "this model has no bands"
     yield "dataset.captions", "prompt" not in model.conditioners, "it is for experiment=text"
+    yield (
+        "dataset.noise_path dataset.input_path",
+        "noise" not in model.damage,
+        "it is for experiment=denoise or restore",
+    )
+    has_pairs = config.dataset.input_path is not None
+    yield "dataset.noise_path", has_pairs, "the files of dataset.input_path bring their own noise"
     yield "model.exponent", space == "waveform", "a waveform has no magnitudes"
     yield "augment.polarity", space == "magnitudes", "magnitudes are the same either way up"
     yield "model.mel_upsample", config.conditioners == ["label"], "this model takes no mel"

@@ -646,15 +646,6 @@ class Config:
                 "model.damage and model.representation=masks need each other. Use "
                 "experiment=denoise, upsample or restore, with no other model or representation."
             )
-        for name in "dataset.noise_path", "dataset.input_path":
-            if self.get(name) is not None and "noise" not in kinds:
-                raise InputError(
-                    f"{name} is for experiment=denoise or restore. Drop it, or use one."
-                )
-        if self.dataset.noise_path is not None and self.dataset.input_path is not None:
-            raise InputError(
-                "The files of dataset.input_path bring their noise. Drop dataset.noise_path."
-            )
         fixed = "model.backbone model.conditioners model.unconditional train.weighting".split()
         needed = {x: usual.get(x) for x in (*fixed, *(f"augment.{x}" for x in vars(self.augment)))}
         needed |= {"dataset.channels": 1, "dataset.standardize": False}

@@ -248,8 +248,7 @@ def test_as_typed_is_the_inverse_of_the_parser():
     texts = {"".join(chance.choices(pieces, k=chance.randrange(6))) for _ in range(400)}
     texts |= {"'q'", '"q"', "null", "\\${train.seed}", "choice(a,b)", "", "???"}
     names = [name for name, key in KEYS.items() if key.is_text and not key.rule.choices]
-    paths = (f"dataset.{kind}_path" for kind in ("mel", "noise", "input"))
-    not_free = "generate.inpaint", "generate.note", *paths
+    not_free = "generate.inpaint", "generate.note", "dataset.mel_path"
     names = [x for x in names if x not in not_free]
     ordered = sorted(texts)
     cases = [dict(zip(names, ordered[i:], strict=False)) for i in range(0, len(texts), len(names))]

@@ -101,6 +101,15 @@ def model(band):
     return unhiss.load(band.run())
 
 
+def test_notes_may_be_listed_and_a_long_input_is_said_to_be_cut(model, capsys):
+    wanted = model.generate(note="C4-C#4", label="reed", steps=1)
+    for notes in ["C4", "C#4"], range(60, 62), "[C4,C#4]":
+        assert torch.equal(model.generate(note=notes, label="reed", steps=1), wanted)
+    held = np.sin(2 * np.pi * 262 * np.arange(40_000) / 8000)
+    model.generate(input=held, input_rate=8000, label="reed", steps=1)
+    assert "is cut to" in capsys.readouterr().out
+
+
 def test_unrecorded_notes_are_in_tune_and_of_their_instrument(model):
     for label, text, notes in ("string", "C#3-D#3", [49, 50, 51]), ("reed", "F#4", [66]):
         for audio, note in zip(

@@ -124,6 +124,13 @@ def test_a_users_loop_is_varied_at_its_own_tempo_or_at_another(crate, tmp_path, 
         assert energy_by_step(audio, 1)[list(steps)].sum() > 0.8 * np.square(audio).sum()
 
 
+def test_an_asked_tempo_settles_which_octave_a_loop_is_in(model, capsys):
+    loop = beat(174, 4)
+    assert model.generate(input=loop, bpm=174).shape[-1] == round(16 * 60 / 174 * RATE)
+    assert model.generate(input=loop, bpm=87).shape[-1] == round(16 * 60 / 174 * RATE)
+    assert capsys.readouterr().out.count(" bars at ") == 2
+
+
 def test_evaluating_says_whether_loops_are_on_the_grid(crate, capsys):
     evaluate([*crate.overrides, "generate.n_samples=3"])
     (row,) = (x for x in capsys.readouterr().out.splitlines() if x.startswith("Onsets on"))

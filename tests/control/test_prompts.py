@@ -99,6 +99,13 @@ def test_a_resumed_run_keeps_its_words_and_a_label_table_gives_captions(job, tmp
     assert "cannot learn dark, round" in capsys.readouterr().out
 
 
+def test_takes_are_named_after_their_prompt(pack, model, tmp_path):
+    pack.generate(
+        "generate.prompt=long  kick", "generate.n_samples=1", f"generate.output_dir={tmp_path}"
+    )
+    assert [x.name for x in tmp_path.rglob("*.wav")] == ["long kick.wav"]
+
+
 def test_prompts_give_their_kind_and_their_length(model):
     for name, hertz in ("bass drum", 215), ("bell", 1515):
         short, long = (

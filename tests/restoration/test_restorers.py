@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -151,12 +152,17 @@ def test_highs_come_back_over_an_untouched_low_band(studio):
     assert 0.4 < np.linalg.norm(ours[bins > 2200]) / np.linalg.norm(real[bins > 2200]) < 2.5
 
 
-def test_mended_peaks_may_pass_full_scale_and_keep_the_level(studio, tmp_path, write_audio):
+def test_mended_peaks_may_pass_full_scale_and_keep_the_level(studio, tmp_path, write_audio, capsys):
     (project := studio("restore")).train("train.n_iters=40")
+    assert capsys.readouterr().out.endswith(" generate.input=FILE\n")
     given = write_audio(tmp_path / "hot.wav", (8 * syllables(9)).clip(-1, 1))
     project.generate(f"generate.input={given}", f"generate.output_dir={tmp_path / 'out'}")
     assert soundfile.info(tmp_path / "out/hot.wav").subtype == "FLOAT"
     assert np.abs(soundfile.read(tmp_path / "out/hot.wav")[0]).max() > 1.2
+    assert "hot.wav: no cutoff found" in capsys.readouterr().out
+    low = write_audio(tmp_path / "low.wav", soxr.resample(syllables(9), RATE, 4000), 4000)
+    project.generate(f"generate.input={low}", f"generate.output_dir={tmp_path / 'out'}")
+    assert re.search(r"low.wav: adding highs above 1.[89] kHz", capsys.readouterr().out)
 
 
 @pytest.fixture
@@ -203,3 +209,21 @@ def test_training_on_pairs(studio, write_audio, capsys):
     )
     before = float(capsys.readouterr().out.split("from the input's ")[1].split()[0])
     assert before == pytest.approx(ratio(syllables(0), hissing(syllables(0), 0.01)), abs=0.5)
+
+
+def test_noise_for_a_model_that_has_no_use_for_it_is_warned_of(studio):
+    project = studio("upsample")
+    with pytest.warns(UserWarning, match="dataset.noise_path.*experiment=denoise or restore"):
+        project.train("train.n_iters=1", f"dataset.noise_path={project.data.parent / 'noise'}")
+
+
+def test_a_run_that_had_noise_is_scored_on_pairs(denoiser, tmp_path, write_audio):
+    for kind, audio in ("clean", syllables(8)), ("noisy", hissing(syllables(8))):
+        write_audio(tmp_path / kind / "a.wav", audio)
+    folders = f"evaluate.reference={tmp_path}/clean", f"dataset.input_path={tmp_path}/noisy"
+    evaluate(
+        [f"generate.checkpoint={denoiser.run()}", *folders, f"generate.output_dir={tmp_path}/o"]
+    )
+    (file,) = (tmp_path / "o").glob("*.json")
+    found = json.loads(file.read_text())["figures"]["si_sdr"]["input"]["value"]
+    assert found == pytest.approx(ratio(syllables(8), hissing(syllables(8))), abs=0.3)

@@ -24,7 +24,7 @@ def parse_notes(text: str) -> list[int]:
     """The MIDI numbers of notes and ranges, such as `F#3, C4-E4 72`, in the order given."""
     notes: list[int] = []
     joined = re.sub(r"\s*[-\u2013]\s*", "-", text)
-    for item in joined.replace(",", " ").split() or [""]:
+    for item in joined.strip("[]").replace(",", " ").split() or [""]:
         match = re.fullmatch(rf"({_NOTE})(?:-({_NOTE}))?", item, re.IGNORECASE | re.ASCII)
         ends = [_number(end) for end in match.groups() if end] if match else []
         if not ends or not 0 <= min(ends) <= max(ends) <= 127:

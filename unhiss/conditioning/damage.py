@@ -31,7 +31,8 @@ class Damage(Conditioner):
 
     def examples(self, audio: Segments, is_training: bool) -> DamagedExamples:
         if self._corpus is not audio.corpus:
-            noise, paired = self._folder("dataset.noise_path"), self._folder("dataset.input_path")
+            paired = self._folder("dataset.input_path")
+            noise = None if paired else self._folder("dataset.noise_path")
             self._noise = _noise(noise, audio.corpus.rate) if noise else None
             self._pairs = Pairs(paired, audio.corpus, log.info) if paired else None
             self._corpus = audio.corpus
@@ -52,6 +53,16 @@ class Damage(Conditioner):
     def rate_for(self, recording: Recording) -> int:
         own = self.settings["dataset.sampling_rate"] * ("bandwidth" in self.kinds)
         return max(recording.rate, int(own))
+
+    def tell_cutoff(self, name: str, recording: Recording) -> None:
+        if "bandwidth" not in self.kinds:
+            return
+        if (cutoff := recording.cutoff) < 0.45 * self.settings["dataset.sampling_rate"]:
+            log.info(f"{name}: adding highs above {cutoff / 1000:.1f} kHz")
+        else:
+            log.info(
+                f"{name}: no cutoff found, so no highs added. If hiss hides one, denoise first."
+            )
 
     def _offer(self) -> str:
         return f"generate.input, to mend its {' and '.join(self.kinds)}"

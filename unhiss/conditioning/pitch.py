@@ -98,8 +98,10 @@ class Pitch(Exact):
                 "dataset.segment_length."
             )
         labels: list[str | None] = [*request.labels_in_turn] or [None]
-        if request.source:
-            request = self._listen_to(request, request.source)
+        if given := request.source:
+            request = self._listen_to(request, given)
+            if request.seconds is None and given.audio.shape[1] / given.rate > longest + 0.01:
+                log.info(f"{given.name} is cut to {longest:.2f} s, this model's longest note.")
         if request.note is not None or request.heard:
             notes = parse_notes(request.note) if request.note else [round(request.heard or 0)]
             pairs = self._playable(labels, notes)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from unhiss.audio.mono import mono
 from unhiss.audio.tempo import Loop, find_loop, find_loops, share_on_grid
+from unhiss.audio.tempo_tags import named_tempi
 from unhiss.conditioning.base import Files, Generate
 from unhiss.conditioning.exact import Exact
 from unhiss.conditioning.request import Place, Request
@@ -144,16 +145,20 @@ class Tempo(Exact):
         return max(30, math.floor(low / _REACH)), min(300, math.ceil(high * _REACH))
 
     def _listen_to(self, request: Request, source: Source) -> Loop:
-        """`generate.bpm` is the input's own tempo if that is otherwise unknown."""
+        """`generate.bpm` is the input's own tempo if that is unknown, or in doubt by an octave."""
         heard = Path(source.name), mono(source.audio).numpy(), source.rate
-        loop = find_loop(*heard) or (find_loop(*heard, request.bpm) if request.bpm else None)
+        loop, bpm = find_loop(*heard), request.bpm
+        is_octave = loop and bpm and abs(abs(math.log2(bpm / loop.bpm)) - 1) < 0.02
+        if bpm and (not loop or (is_octave and not named_tempi(heard[0]))):
+            loop = find_loop(*heard, bpm)
         if loop is None or loop.beats < 4:
-            raise InputError(
-                f"{source.name} has no {self._what}. If it is a loop, set generate.bpm to its own."
-            )
+            remedy = "Pass a longer one" if bpm else "If it is a loop, set generate.bpm to its own"
+            raise InputError(f"{source.name} has no {self._what}. {remedy}.")
         if loop.beats // 4 > MOST_BARS:
             raise InputError(f"{source.name} has over {MOST_BARS} bars. Cut it into shorter loops.")
-        log.info(f"{source.name}: {loop.beats // 4} bars at {loop.bpm:g} BPM")
+        bars, rest = divmod(loop.beats, 4)
+        left_out = f". The unfinished bar is left out ({rest} of 4 beats)." * bool(rest)
+        log.info(f"{source.name}: {bars} bar{'s' * (bars > 1)} at {loop.bpm:g} BPM{left_out}")
         return loop
 
 

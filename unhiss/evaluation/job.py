@@ -93,7 +93,12 @@ def _score_restorer(opened: Opened, model: Model) -> Report:
     found = trials(model._pipeline, model._request(config), reference, most)
     report = score_restorer(found, reference.rate, reference.name)
     if config.dataset.input_path is None:
-        report.note("The damage is of the kinds that the model was trained on, with its noise.")
+        report.note("The damage is of the kinds that the model was trained on.")
+    if "bandwidth" in config.model.damage:
+        report.note(
+            "New highs never match the lost waveform, so they lower SI-SDR and can lower PESQ. "
+            "Judge them by the STFT distance."
+        )
     folder = opened.run and opened.run.evaluation(opened.checkpoint.step)
     if folder := user_path(chosen) if (chosen := config.generate.output_dir) else folder:
         log.info(write_trials(found, reference.rate, folder, with_page=True).summary())

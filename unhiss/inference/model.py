@@ -65,7 +65,7 @@ class Model:
         n_samples: int = 1,
         *,
         label: str | int | None = None,
-        note: str | int | None = None,
+        note: str | int | Sequence[str | int] | None = None,
         bpm: float | None = None,
         bars: int | None = None,
         prompt: str | None = None,
@@ -99,6 +99,8 @@ class Model:
         `mel` is one mel or a batch, for a vocoder, and each gives `n_samples` rows.
         `conditions` are the `generate.` keys that the model's plugins added.
         """
+        if isinstance(note, Sequence) and not isinstance(note, str):
+            note = " ".join(map(str, note))
         given: dict[str, Any] = {
             "n_samples": n_samples,
             "label": None if label is None else str(label),

@@ -86,7 +86,9 @@ class Pipeline:
         if not self.conditioning.damage:
             source = sound if isinstance(sound, Source) else Source.read(sound)
             return dataclasses.replace(request, source=source)
-        recording = Recording.of(sound) if isinstance(sound, Source) else Recording.read(sound)
+        if isinstance(sound, Source):
+            return dataclasses.replace(request, recording=Recording.of(sound))
+        self.conditioning.damage.tell_cutoff(sound.name, recording := Recording.read(sound))
         return dataclasses.replace(request, recording=recording)
 
     def without_input(self, request: Request) -> Request:
@@ -118,8 +120,10 @@ class Pipeline:
         batches = in_batches(range(plan.count), size)
 
         def tags(number: int) -> dict[str, Any]:
-            exact = self.conditioning.exact
-            return exact.tags(request, number) if exact else {}
+            if exact := self.conditioning.exact:
+                return exact.tags(request, number)
+            words = (request.prompt or "").split()
+            return {"name": " ".join(words)} if words and not request.source else {}
 
         def takes(renderer: Renderer, numbers: range) -> list[Take]:
             chunks = renderer.chunks(numbers)

@@ -56,10 +56,8 @@ def _curves(history: History) -> str:
     by_noise = dict(zip(names, map(history.series, LOSS_BY_NOISE), strict=True))
     charts = [curves("Loss", losses), curves("Loss by noise level", by_noise)]
     for key, title in QUALITY_TITLES.items():
-        lines = {
-            "lower is better": history.series(key),
-            "input": history.series(key + OF_THE_INPUT),
-        }
+        given = history.series(key + OF_THE_INPUT)
+        lines = {"model, " * bool(given) + "lower is better": history.series(key), "input": given}
         charts.append(curves(title, lines, is_log=False))
     keys = {"model": PREVIEW_SI_SDR, "input": PREVIEW_SI_SDR + OF_THE_INPUT}
     ratios = {name: history.series(key) for name, key in keys.items()}

@@ -67,6 +67,8 @@ def run_job(job: Job, world: World) -> Trained:
         log.info(verdict)
     command = "python generate.py" if Path(sys.argv[0]).suffix == ".py" else "unhiss-generate"
     keys = [f"generate.checkpoint={trainer.run.path}"]
+    if trainer.config.model.damage:
+        keys.append("generate.input=FILE")
     if job.plugins:
         keys.append(f"plugins={[*job.plugins] if job.plugins[1:] else job.plugins[0]}")
     log.info(f"Generate with: {command} {shell_command(keys)}")
