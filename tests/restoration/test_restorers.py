@@ -211,10 +211,10 @@ def test_training_on_pairs(studio, write_audio, capsys):
     assert before == pytest.approx(ratio(syllables(0), hissing(syllables(0), 0.01)), abs=0.5)
 
 
-def test_noise_for_a_model_that_has_no_use_for_it_is_warned_of(studio):
+def test_noise_for_a_model_that_has_no_use_for_it_is_warned_of(studio, capsys):
     project = studio("upsample")
-    with pytest.warns(UserWarning, match="dataset.noise_path.*experiment=denoise or restore"):
-        project.train("train.n_iters=1", f"dataset.noise_path={project.data.parent / 'noise'}")
+    project.train("train.n_iters=1", f"dataset.noise_path={project.data.parent / 'noise'}")
+    assert "dataset.noise_path has no effect" in capsys.readouterr().err
 
 
 def test_a_run_that_had_noise_is_scored_on_pairs(denoiser, tmp_path, write_audio):
