@@ -79,7 +79,7 @@ def test_zero_and_minus_one_are_taken_only_where_they_mean_something():
         "mel_fmin validation_fraction gain_db shift_seconds speed mixup erase noise_mean ckpt_iter "
         "warmup_iters decay_fraction label_dropout ema_beta validation_size num_workers seed "
         "ckpt_smooth ckpt_smooth_alpha n_samples guidance autoguidance sigma_rel "
-        "sigma_rels guidances autoguidances strength morph_seed transpose".split()
+        "sigma_rels guidances autoguidances strength morph_seed transpose tilt_db".split()
     )
 
 
