@@ -35,7 +35,7 @@ def test_each_crop_comes_with_its_own_frames(untrained, monkeypatch, capsys, sty
         torch.testing.assert_close(condition.sequence[..., 2:-4], expected, atol=1e-3, rtol=0)
     output = capsys.readouterr().out
     assert "no usable recording: other.npy" in output and "have no mel: 5.wav" in output
-    assert "cannot follow: augment.speed" in output
+    assert "cannot follow: augment.speed" in output and "augment.decay" not in output
 
 
 def test_fine_tuning_learns_to_undo_a_predictors_bias(vocoder, untrained, voice, refusal):

@@ -219,7 +219,8 @@ class Recordings:
         changes = config.augment
         if config.dataset.mel_path:
             names = "gain_db shift_seconds speed decay tilt_db mixup".split()
-            if unused := [f"augment.{name}" for name in names if getattr(changes, name)]:
+            keys, usual = (f"augment.{name}" for name in names), Config()
+            if unused := [key for key in keys if config.get(key) != usual.get(key)]:
                 self._report(f"Not used, as the given mels cannot follow: {', '.join(unused)}")
             return Augmentation(polarity=changes.polarity, erase=changes.erase)
         shift = round(changes.shift_seconds * AudioFormat.of(config.settings()).sampling_rate)
