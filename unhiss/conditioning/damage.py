@@ -1,5 +1,6 @@
 """Damaged audio, which makes a model a restorer."""
 
+import math
 from pathlib import Path
 
 from unhiss.conditioning.base import Conditioner
@@ -57,7 +58,8 @@ class Damage(Conditioner):
     def tell_cutoff(self, name: str, recording: Recording) -> None:
         if "bandwidth" not in self.kinds:
             return
-        if (cutoff := recording.cutoff) < 0.45 * self.settings["dataset.sampling_rate"]:
+        cutoff = recording.known_up_to(self.settings["dataset.sampling_rate"], adds_highs=True)
+        if math.isfinite(cutoff):
             log.info(f"{name}: adding highs above {cutoff / 1000:.1f} kHz")
         else:
             log.info(

@@ -1,5 +1,6 @@
 """A recording to restore, of any length: read once to find its damage, and again to mend it."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from unhiss.editing.sources import EXACT_FORMATS, Source
 from unhiss.errors import InputError
 
 _BLOCK = 1 << 18
+_PASSBAND = 0.47  # Of a rate: what a resampler leaves whole.
 _FEWEST_CLIPPED, _LEAST_CLIPPED_SHARE = 6, 2e-5
 
 
@@ -28,6 +30,13 @@ class Recording:
     cutoff: float  # Hz
     clips_at: Tensor  # [channels, 2]: the lowest and highest level, or infinity where it is whole.
     format: str  # The smallest `generate.format` that holds it as it is.
+
+    def known_up_to(self, model_rate: int, adds_highs: bool) -> float:
+        """The Hz above which a model is told nothing. Infinite if it gets its whole band."""
+        cutoff = self.cutoff if adds_highs else math.inf
+        if self.rate < model_rate:
+            return min(cutoff, _PASSBAND * self.rate)
+        return cutoff if cutoff < _PASSBAND * model_rate else math.inf
 
     @classmethod
     def read(cls, path: Path) -> "Recording":

@@ -18,7 +18,6 @@ from unhiss.inference.plan import Plan
 from unhiss.registry import find_part
 
 _HOLE_ITERATIONS, _HOLE_SECONDS, _HOLE_OVERLAP = 60, 4, 0.5
-_PASSBAND = 0.47  # Of a rate: what a resampler leaves whole.
 _CUT_POWER, _LEAST_GAIN = 2.25, 0.02
 
 
@@ -33,11 +32,7 @@ def restore(
     request, space, recording = plan.request, diffusion.representation, plan.request.recording
     assert isinstance(space, Masking) and recording
     strength, stft = 1.0 if request.strength is None else request.strength, space.stft_at(plan.rate)
-    cutoff = recording.cutoff if "bandwidth" in kinds else math.inf
-    if recording.rate < space.rate:
-        cutoff = min(cutoff, _PASSBAND * recording.rate)
-    elif cutoff >= _PASSBAND * space.rate:
-        cutoff = math.inf
+    cutoff = recording.known_up_to(space.rate, "bandwidth" in kinds)
 
     def estimate(x: Tensor, sigma: Tensor) -> Tensor:
         cutoffs = torch.full_like(sigma, cutoff)
