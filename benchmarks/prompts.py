@@ -7,7 +7,7 @@ nearest to it, as in `one_shots.py`, is in the right subfolder; a refused prompt
 Pairs share their seed. They are judged by librosa's spectral centroid, averaged over frames by
 their power, and by the time until the level stays 30 dB under its peak: neither is the measure
 that training uses. A language model wrote both lists of prompts, and the table of synonyms. The
-reader was tuned on `TUNED`. `UNSEEN` came later, with no sight of the code; a few are in both.
+reader was tuned on `TUNED`. `UNSEEN` came later, with no sight of the code; 11 are in both.
 """
 
 import argparse
