@@ -90,6 +90,10 @@ class Conditioner:
         """What was asked of a sound, in a few words."""
         return None
 
+    def _tags(self, request: Request, number: int) -> dict[str, Any]:
+        """The `name`, `note` and `tempo` of its `Take`."""
+        return {}
+
     def _offer(self) -> str | None:
         """What can be asked of it, such as `generate.note from C2 to C5`."""
         return None

@@ -119,6 +119,11 @@ class Conditioning:
     def title(self, request: Request, number: int) -> str:
         return ", ".join(filter(None, (x._title(request, number) for x in self._all.values())))
 
+    def tags(self, request: Request, number: int) -> dict[str, Any]:
+        """A note or a tempo names its sound, whatever else was asked."""
+        parts = [self.exact] if self.exact else self._all.values()
+        return {key: tag for x in parts for key, tag in x._tags(request, number).items()}
+
     def met(self, request: Request, count: int, generate: Generate) -> dict[str, Sequence[float]]:
         figures = (part._met(request, count, generate) for part in self._all.values())
         return {name: results for found in figures for name, results in found.items()}

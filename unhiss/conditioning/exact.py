@@ -55,10 +55,6 @@ class Exact(Conditioner):
     def render(self, request: Request, number: int, space: Any, x: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def tags(self, request: Request, number: int) -> dict[str, Any]:
-        """The `name`, `note` and `tempo` of its `Take`."""
-        raise NotImplementedError
-
     def usable(self, audio: Segments | None) -> list[int]:
         return [] if audio is None else sorted({*audio.ranges[:, 0].tolist()} & self._usable)
 

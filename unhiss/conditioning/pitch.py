@@ -145,7 +145,7 @@ class Pitch(Exact):
         note = space.render(x, self.audio.segment_length, request.cues[number].note)
         return faded(note[:, : self.length(request, space.rate)], space.rate)
 
-    def tags(self, request: Request, number: int) -> dict[str, Any]:
+    def _tags(self, request: Request, number: int) -> dict[str, Any]:
         _, note, take = request.cues[number]
         is_numbered = take or request.is_morph
         return {"name": note_name(note) + f"_{take}" * bool(is_numbered), "note": note}

@@ -161,6 +161,10 @@ class Prompt(Conditioner):
         parts.append(request.negative_prompt and f"not {request.negative_prompt}")
         return ", ".join(filter(None, parts))
 
+    def _tags(self, request: Request, number: int) -> dict[str, Any]:
+        words = (request.prompt or "").split()
+        return {"name": " ".join(words)} if words and not request.source else {}
+
     def _offer(self) -> str:
         return f"generate.prompt, with {self._reader.offer()}"
 

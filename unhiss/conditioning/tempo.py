@@ -122,7 +122,7 @@ class Tempo(Exact):
     def render(self, request: Request, number: int, space: Beats, x: Tensor) -> Tensor:
         return space.render(x, self.length(request, space.rate))
 
-    def tags(self, request: Request, number: int) -> dict[str, Any]:
+    def _tags(self, request: Request, number: int) -> dict[str, Any]:
         return {"name": f"{request.bpm:g}bpm_{number}", "tempo": (request.bpm, 4 * request["bars"])}
 
     def _title(self, request: Request, number: int) -> str:

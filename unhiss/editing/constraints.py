@@ -59,7 +59,7 @@ def level_of(diffusion: Diffusion, strength: float) -> float:
 
 
 def constraint_for(
-    window: Window, diffusion: Diffusion, audio: AudioFormat, is_repair: bool
+    window: Window, diffusion: Diffusion, audio: AudioFormat, has_input: bool
 ) -> Constraint | None:
     """None for a window with nothing in it yet. A repair's short gaps get their likeliest sound."""
     representation, is_blank, is_new = diffusion.representation, window.is_blank, window.newness > 0
@@ -80,10 +80,10 @@ def constraint_for(
     if diffusion.takes_known_frames:
         frame_seconds = audio.hop_length / audio.sampling_rate
         has_a_mean = isinstance(representation, Magnitudes | Bands)  # Phases average to nothing.
-        if is_repair and has_a_mean:
+        if has_input and has_a_mean:
             gradual = _fill_levels(is_blank, frame_seconds)
             filled = is_short if (is_short := is_blank & gradual.isfinite()).any() else None
-        follows_input = is_repair and not window.number and is_blank[-1] and not is_blank[0]
+        follows_input = has_input and not window.number and is_blank[-1] and not is_blank[0]
         if follows_input and isinstance(representation, Bands):
             is_ahead = is_blank.flip(0).cummin(0).values.flip(0)
             guess = predict_gaps(source, ~is_blank).where(is_ahead, source)

@@ -69,7 +69,7 @@ class Inputs:
             count = sum(plan.count for plan in plans)
             endings = [f"_{number}" for number in range(count)] if count > 1 else [""]
             if (exact := self._pipeline.conditioning.exact) and _asks_for_others(self._request):
-                endings = [f" {exact.tags(plans[0].request, x)['name']}" for x in range(count)]
+                endings = [f" {exact._tags(plans[0].request, x)['name']}" for x in range(count)]
             clashes = any(end and (names[path] + end).casefold() in taken for end in endings)
             takes = ((plan, x) for plan in plans for x in self._pipeline.run(plan.request))
             for ending, (plan, take) in zip(endings, takes, strict=True):

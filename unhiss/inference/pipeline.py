@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -119,12 +119,6 @@ class Pipeline:
         size = max(1, min(most, -(-plan.count // len(renderers))))
         batches = in_batches(range(plan.count), size)
 
-        def tags(number: int) -> dict[str, Any]:
-            if exact := self.conditioning.exact:
-                return exact.tags(request, number)
-            words = (request.prompt or "").split()
-            return {"name": " ".join(words)} if words and not request.source else {}
-
         def takes(renderer: Renderer, numbers: range) -> list[Take]:
             chunks = renderer.chunks(numbers)
             sounds: list[Iterator[Tensor]] = [(chunk[0] for chunk in chunks)]
@@ -132,7 +126,14 @@ class Pipeline:
                 sounds = [iter([sound]) for sound in torch.cat(list(chunks), dim=-1)]
             told, level = self.conditioning, track.level if track else None
             return [
-                Take(x, told.label(request, x), sound, level, told.title(request, x), **tags(x))
+                Take(
+                    x,
+                    told.label(request, x),
+                    sound,
+                    level,
+                    told.title(request, x),
+                    **told.tags(request, x),
+                )
                 for x, sound in zip(numbers, sounds, strict=True)
             ]
 

@@ -35,10 +35,8 @@ from unhiss.runtime.devices import autocast
 from unhiss.runtime.sampling_cache import sampling_cache
 
 _STEPS_WORTH_A_GRAPH = 6
-_WINDOW_OVER_GAP, _REPAIR_SECONDS = (
-    4,
-    12,
-)  # A repair hears the longer of these, for the bars around.
+# A repair hears the longer of these, for the bars around.
+_WINDOW_OVER_GAP, _REPAIR_SECONDS = 4, 12
 _NETWORK_SHARE = 0.1  # Of a gap's guess. The rest is linear prediction, which small networks trail.
 Conditions = tuple[Condition, Condition | None]  # What is asked for, and what to guide away from.
 
