@@ -458,6 +458,12 @@ class EvaluateConfig:
 
 
 @dataclass(frozen=True)
+class PlayConfig:
+    port: int = key(7860, "The port that the playground listens on.", 1, 65_535)
+    open: bool = key(True, "Open the playground in the browser.")
+
+
+@dataclass(frozen=True)
 class WandbConfig:
     mode: str = key(
         "disabled", "Whether and where to log.", choices=("disabled", "offline", "online")
@@ -477,6 +483,7 @@ class Config:
     train: TrainConfig = field(default_factory=TrainConfig)
     generate: GenerateConfig = field(default_factory=GenerateConfig)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
+    play: PlayConfig = field(default_factory=PlayConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     added: Mapping[str, Any] = field(default_factory=dict)  # Plugins' keys, by dotted name.
 
