@@ -363,6 +363,7 @@ class GenerateConfig:
         "The length. An input is continued to it. Null: the input's, or a segment up to 12 s.",
         0.01,
         86_400,
+        takes_infinity=True,
     )
     loop: bool = key(False, "Make the end lead into the start.")
     morph_seed: int | None = key(None, "Make a series from `seed` to this one.", 0, _LARGEST_SEED)
@@ -386,6 +387,7 @@ class GenerateConfig:
     )
     mel_path: str | None = key(None, "A folder of mels. Without `mel_name`, all are rendered.")
     output_dir: str | None = key(None, "Where audio goes. Null: `waveforms/<step>` in the run.")
+    stdout: bool = key(False, "Write no file, but a WAV stream to standard output, for a player.")
     n_samples: int | None = key(
         None,
         "Sounds in all, or of each input or note; 0 turns previews off. Null: 1 with `input`, "

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from unhiss.belief import share_of_input
 from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.diffusion.process import Process
 from unhiss.diffusion.representations import Representation
@@ -47,7 +48,8 @@ class Diffusion(nn.Module):
         if isinstance(output, Tensor):
             return c_skip * x + c_out * output.to(x.dtype)
         mean, log_std = (part.to(x.dtype) for part in output)
-        return mean.lerp(x, torch.sigmoid(2 * (log_std - level.log())))
+        samples = getattr(self.backbone, "samples", False)
+        return mean.lerp(x, share_of_input(2 * (log_std - level.log()), samples))
 
     def denoiser(self, condition: Condition) -> Denoiser:
         """The function that samplers call."""

@@ -6,6 +6,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from unhiss.condition import KNOWN_SIGMA, Condition
+from unhiss.belief import share_of_input
 from unhiss.models.embedding import (
     TIME_FEATURES,
     add_sequence,
@@ -39,6 +40,7 @@ class BandNetwork(nn.Module):
     """
 
     estimates_clean = True
+    samples = False  # Whether it is distilled.
 
     def __init__(
         self,
@@ -103,7 +105,7 @@ class BandNetwork(nn.Module):
         image = torch.stack([surprise, mean, odds.sigmoid()], dim=-1).flatten(1, 2)
         hidden = self.local(image.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         shift, trust = self.correction(F.silu(hidden)).view(*x.shape, 2).to(x.dtype).unbind(-1)
-        estimate = (mean + shift).lerp(x, torch.sigmoid(odds + 2 * trust))
+        estimate = (mean + shift).lerp(x, share_of_input(odds + 2 * trust, self.samples))
         return rearrange(estimate, "b n p f -> b f (n p)")[..., :frames]
 
     def _grouped(self, frames: Tensor) -> Tensor:

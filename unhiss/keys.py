@@ -30,12 +30,15 @@ class Rule:
     choices: tuple[str, ...] = ()
     only: tuple[str, ...] = ()  # The backbones or processes that take the key; empty for all.
     part: str | None = None  # The kind of part that it names. Plugins add to its `choices`.
+    takes_infinity: bool = False
 
     def allowed(self) -> str:
         if self.high is None:
             return ", ".join([*self.choices, *["a plugin's"] * bool(self.part)])
         start = f"{self.low:,}" if self.above is None else f"above {self.above:g}, up"
-        return " or ".join([*self.choices, f"{start} to {self.high:,}"])
+        return " or ".join(
+            [*self.choices, f"{start} to {self.high:,}", *["inf"] * self.takes_infinity]
+        )
 
 
 def key(default: Any, doc: str, low: Any = None, high: Any = None, **limits: Any) -> Any:
@@ -82,7 +85,7 @@ class Key:
                 hint = suggest(value, rule.choices)
                 hint += "" if rule.high is None else f" {rule.doc}"
                 raise InputError(f"{self.name} cannot be {value!r}. {hint}")
-        elif rule.high is not None:
+        elif rule.high is not None and not (rule.takes_infinity and value == math.inf):
             low = rule.low if rule.low is not None else math.nextafter(rule.above or 0, math.inf)
             if not low <= value <= rule.high:
                 raise InputError(

@@ -43,7 +43,7 @@ class Encoding(NamedTuple):
             if self.comment:
                 out.comment = self.comment
             for block in blocks:
-                out.write(_quantised(block, bits) if bits else block)
+                out.write(quantised(block, bits) if bits else block)
                 watched.check()
         if kind != "FLAC" and (chunks := self.marks.wav_chunks(self.rate, shape[0])):
             _append(watched, chunks, kind)
@@ -80,7 +80,7 @@ def _append(file: _Watched, chunks: bytes, kind: str) -> None:
     file.write(size.to_bytes(width, "little"))
 
 
-def _quantised(block: np.ndarray, bits: int) -> np.ndarray:
+def quantised(block: np.ndarray, bits: int) -> np.ndarray:
     """libsndfile scales floats by one less when it writes than when it reads."""
     scale = 2 ** (bits - 1)
     return (block * scale).round().clip(-scale, scale - 1).astype(np.int32) << (32 - bits)

@@ -17,6 +17,7 @@ FADE_SECONDS = 0.01  # On either side of a span, and outside it.
 USUAL_STRENGTH = 0.5
 NO_INPUT = "{} changes a sound, and none is given. Set generate.input."
 _SEAM_SECONDS = 0.1  # What an input gives up at its end to become a loop.
+_ENDLESS_SECONDS = 10**10  # Three centuries, whose samples a float still counts exactly.
 Spans = list[tuple[float, float]]
 
 
@@ -38,7 +39,10 @@ class Timeline:
         rate = source.rate if source else audio.sampling_rate
         given = source.audio.shape[1] if source else 0
         usual = given or audio.segment_length
-        length = usual if settings.seconds is None else max(1, round(settings.seconds * rate))
+        if settings.loop and settings.seconds == math.inf:
+            raise InputError("A loop needs an end. Drop generate.loop, or lower generate.seconds.")
+        seconds = min(settings.seconds or 0, _ENDLESS_SECONDS)
+        length = max(1, round(seconds * rate)) if seconds else usual
         spans, strength = (
             [] if settings.inpaint is None else parse_spans(settings.inpaint),
             settings.strength,

@@ -30,6 +30,7 @@ class Memory(NamedTuple):
     length: int  # The samples that it begins with, up to half of a segment.
     fade_seconds: float = FADE_SECONDS  # How long the two overlap beyond that.
     keeps_a_beat: bool = False  # Whether that carries one on, wherever the window stands.
+    opening: int | None = None  # The first window's size, if they are to double from it.
 
 
 def render_timeline(
@@ -110,6 +111,10 @@ def _render_changes(
             yield chunker.add(excerpt(known, done, min(first - done, 1 << 18)), done, first)
         is_seam = timeline.is_loop and last == layout.length
         while (done := chunker.done) < last:
+            if memory.opening:  # A listener need not wait for a whole segment.
+                size = min(audio.segment_length, max(memory.opening, 2 * done))
+                shorter = audio._replace(segment_length=size), memory._replace(length=size // 2)
+                layout = _Layout.of(timeline, *shorter)
             start, stop = layout.place(done, last, is_seam)
             window = _window_at(timeline, rate, known, next(numbers), start, layout.size)
             window = chunker.continued(window, _fade_in)

@@ -1,17 +1,22 @@
 """`python generate.py`."""
 
+import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from unhiss.configs.command_line import parse_command
 from unhiss.configs.identity import SHAPING_KEYS, is_instrument
 from unhiss.configs.job import Job
-from unhiss.errors import exit_on_user_error
+from unhiss.errors import InputError, exit_on_user_error
 
 _ABOUT_SOUNDS = SHAPING_KEYS + tuple(
     f"generate.{name}"
-    for name in "input mel_ format output_dir n_samples seed label note bpm bars prompt neg".split()
+    for name in (
+        "input mel_ format output_dir stdout n_samples seed label note bpm bars prompt neg".split()
+    )
 )
+_ABOUT_FILES = ("generate.format", "generate.output_dir")
 _ABOUT_NOTES = [f"generate.{name}" for name in "label note n_samples seed seconds".split()]
 
 
@@ -28,6 +33,19 @@ def _check(job: Job) -> None:
     if (export := job.config.generate.export) is not None:
         keys = (x for x in _ABOUT_SOUNDS if not (is_instrument(export) and x in _ABOUT_NOTES))
         job.refuse(tuple(keys), "making audio, not for generate.export")
+    if job.config.generate.stdout:
+        job.refuse(_ABOUT_FILES, "files, not for generate.stdout")
+        if job.swept:
+            raise InputError("generate.stdout is one stream, so it takes no multirun. Drop either.")
+        if sys.stdout.isatty():
+            raise InputError(
+                "generate.stdout writes audio, which a terminal cannot show. Pipe it to a player: "
+                "end the command with | ffplay -nodisp -autoexit -"
+            )
+    elif job.config.generate.seconds == math.inf:
+        raise InputError(
+            "generate.seconds=inf would fill the disk. Add generate.stdout=true, or give a length."
+        )
 
 
 def _generate(job: Job) -> Any:

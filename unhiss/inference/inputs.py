@@ -89,6 +89,15 @@ class Inputs:
             raise InputError("\n".join(summary))
         return "\n".join(summary)
 
+    def only_plans(self) -> list[Plan]:
+        """Those of the one file that a stream can hold, as others may differ in rate."""
+        if len(self.paths) > 1:
+            raise InputError(
+                f"generate.stdout takes one input, and {self.root} holds {len(self.paths)}. "
+                "Name one of them, or drop generate.stdout."
+            )
+        return self._plans(self.paths[0])
+
     def _plans(self, path: str) -> list[Plan]:
         if self._read_tracks:
             requests = [

@@ -1,8 +1,11 @@
 """One job of `generate.py`: find the run, settle the settings, and write the audio."""
 
 import itertools
+import sys
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from pathlib import Path
+from typing import IO
 
 import torch
 
@@ -21,6 +24,7 @@ from unhiss.inference.inputs import Inputs
 from unhiss.inference.instrument import export_instrument
 from unhiss.inference.opening import open_job
 from unhiss.inference.outputs import write_takes
+from unhiss.inference.streaming import promptly, write_stream
 from unhiss.log import log, progress
 from unhiss.paths import user_path
 from unhiss.runtime.devices import choose_device
@@ -29,6 +33,14 @@ from unhiss.storage.run_folder import RunFolder
 
 
 def run_job(job: Job) -> None:
+    if not job.config.generate.stdout:
+        return _run(job, None)
+    stream = sys.stdout.buffer
+    with redirect_stdout(sys.stderr):  # Words would be heard as clicks.
+        return _run(job, stream)
+
+
+def _run(job: Job, stream: IO[bytes] | None) -> None:
     asked = job.config.generate
     if asked.input is not None and (asked.mel_path is not None or asked.mel_name is not None):
         raise InputError(
@@ -58,6 +70,10 @@ def run_job(job: Job) -> None:
     plan = pipeline.plan(pipeline.without_input(request) if inputs else request)
     devices = _devices(config.generate)[: 1 if inputs or plan.timeline else None]
     log.info(f"Generating on {', '.join(map(str, devices))} with {settings}")
+    if stream:
+        plans = inputs.only_plans() if inputs else [plan]
+        write_stream(promptly(pipeline, plans), plans[0].rate, stream)
+        return
 
     labels = {pipeline.conditioning.label(plan.request, x) for x in range(min(plan.count, 10_000))}
     places = {path_part(label) for label in labels if label}

@@ -1,8 +1,9 @@
 """The Python API: load a model, then generate."""
 
 import dataclasses
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from unhiss.conditioning.request import Request
 from unhiss.configs.identity import is_instrument
 from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.precedence import settle
-from unhiss.configs.schema import Config
+from unhiss.configs.schema import Config, GenerateConfig
 from unhiss.configs.spans import spell_spans
 from unhiss.editing.sources import Source
 from unhiss.errors import InputError
 from unhiss.inference.instrument import export_instrument
 from unhiss.inference.pipeline import Pipeline
+from unhiss.inference.plan import Plan
+from unhiss.inference.streaming import in_float32, promptly, side_by_side
 from unhiss.inference.weights import choose_weights, sweep_choice
 from unhiss.paths import user_path
 from unhiss.plugins import load_plugins
@@ -31,6 +34,14 @@ from unhiss.runtime.memory import check_memory
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.export import write_export
 from unhiss.storage.run_folder import open_checkpoint
+
+# The `generate.` keys that Python takes. The first have these defaults, whatever the run's were.
+_ARGUMENTS: dict[str, Any] = {
+    name: getattr(GenerateConfig, name)
+    for name in "n_samples label note bpm bars prompt negative_prompt seed strength inpaint "
+    "seconds loop morph_seed morph_label mel_style mel_axes".split()
+}
+_ELSE_THE_RUNS = {*"guidance guidance_max_sigma autoguidance sampler steps batch_size".split()}
 
 
 class Model:
@@ -99,63 +110,72 @@ class Model:
         `mel` is one mel or a batch, for a vocoder, and each gives `n_samples` rows.
         `conditions` are the `generate.` keys that the model's plugins added.
         """
-        if isinstance(note, Sequence) and not isinstance(note, str):
-            note = " ".join(map(str, note))
-        given: dict[str, Any] = {
-            "n_samples": n_samples,
-            "label": None if label is None else str(label),
-            "note": None if note is None else str(note),
-            "bpm": bpm,
-            "bars": bars,
-            "prompt": prompt,
-            "negative_prompt": negative_prompt,
-            "seed": seed,
-            "strength": strength,
-            "inpaint": None if inpaint is None else spell_spans(inpaint),
-            "seconds": seconds,
-            "loop": loop,
-            "morph_seed": morph_seed,
-            "morph_label": None if morph_label is None else str(morph_label),
-            "mel_style": mel_style,
-            "mel_axes": mel_axes,
-            "mel_name": None,
-        }
-        optional = {
-            "guidance": guidance,
-            "guidance_max_sigma": guidance_max_sigma,
-            "autoguidance": autoguidance,
-            "sampler": sampler,
-            "steps": steps,
-            "batch_size": batch_size,
-        }
-        given |= {name: value for name, value in optional.items() if value is not None}
-        for name in conditions:
-            if f"generate.{name}" not in Request.of(self._config).added:
-                raise InputError(f"This model's generate takes no `{name}`. Drop it.")
-        typed = {f"generate.{name}": value for name, value in (given | conditions).items()}
-        config = settle(self._config, typed)
-        if not n_samples:
-            raise InputError(f"n_samples={n_samples} asks for nothing. Ask for one or more.")
+        arguments = {name: x for name, x in locals().items() if name not in ("self", "conditions")}
+        if seconds == math.inf:
+            raise InputError("generate cannot return a sound without end. Use stream.")
+        plans = self._plans(**arguments, **conditions)
+        plan, channels = plans[0], self._pipeline.audio.channels
+        if source := plan.request.source:
+            channels = len(source.audio)
+        elif recording := plan.request.recording:
+            channels = recording.channels
+        check_memory(
+            4 * len(plans) * plan.count * channels * plan.length,
+            f"Returning {plan.count} sounds of {plan.length / plan.rate:,.1f} s",
+            "Lower n_samples or seconds, or use stream, or generate.py, which writes as it goes.",
+        )
+        return torch.stack([x.audio for one in plans for x in self._pipeline.samples(one.request)])
+
+    @float32_by_default()
+    def stream(self, n_samples: int = 1, **arguments: Any) -> Iterator[Tensor]:
+        """What `generate` returns, in chunks [n_samples, channels, samples] as they are made.
+
+        `seconds=math.inf` has no end.
+        """
+        plans = self._plans(n_samples=n_samples, **arguments)
+        return in_float32(side_by_side(promptly(self._pipeline, plans)))
+
+    def _plans(
+        self,
+        input: Tensor | np.ndarray | None = None,
+        input_rate: int | None = None,
+        mel: Tensor | np.ndarray | None = None,
+        **keys: Any,
+    ) -> list[Plan]:
+        """One for each mel of a batch, or else just one."""
+        config = self._settled(keys)
         if input is None and input_rate is not None:
             raise InputError("input_rate is the rate of `input`. Pass that too, or drop it.")
-        if mel is None and (mel_style is not None or mel_axes != "auto"):
+        if mel is None and (config.generate.mel_style or config.generate.mel_axes != "auto"):
             warn_of(["mel_style", "mel_axes"], "mel_", "no `mel` is given")
         request = self._request(config)
         tracks = [request.track]
         if mel is not None:
             tracks = [*self._pipeline.conditioning.needs_paired("mel").tracks_of(mel, config)]
-        rate = self.sampling_rate if input_rate is None else input_rate
-        source = None if input is None else Source.of(input, rate)
-        request = self._pipeline.with_input(request, source) if source else request
-        plan = self._pipeline.plan(dataclasses.replace(request, track=tracks[0]))
-        requests = [dataclasses.replace(plan.request, track=x) for x in tracks]
-        channels = len(source.audio) if source else self._pipeline.audio.channels
-        check_memory(
-            4 * len(requests) * plan.count * channels * plan.length,
-            f"Returning {plan.count} sounds of {plan.length / plan.rate:,.1f} s",
-            "Lower n_samples or seconds, or use generate.py, which writes as it goes.",
-        )
-        return torch.stack([x.audio for one in requests for x in self._pipeline.samples(one)])
+        if input is not None:
+            source = Source.of(input, self.sampling_rate if input_rate is None else input_rate)
+            request = self._pipeline.with_input(request, source)
+        return [self._pipeline.plan(dataclasses.replace(request, track=x)) for x in tracks]
+
+    def _settled(self, keys: dict[str, Any]) -> Config:
+        """The config that the arguments of `generate` ask for."""
+        for name in keys.keys() - _ARGUMENTS.keys() - _ELSE_THE_RUNS:
+            if f"generate.{name}" not in Request.of(self._config).added:
+                raise InputError(f"This model's generate takes no `{name}`. Drop it.")
+        given = _ARGUMENTS | {"mel_name": None}
+        given |= {
+            name: x for name, x in keys.items() if x is not None or name not in _ELSE_THE_RUNS
+        }
+        if isinstance(given["note"], Sequence) and not isinstance(given["note"], str):
+            given["note"] = " ".join(map(str, given["note"]))
+        for name in "label", "morph_label", "note":
+            given[name] = None if given[name] is None else str(given[name])
+        if given["inpaint"] is not None:
+            given["inpaint"] = spell_spans(given["inpaint"])
+        config = settle(self._config, {f"generate.{name}": x for name, x in given.items()})
+        if not (count := config.generate.n_samples):
+            raise InputError(f"n_samples={count} asks for nothing. Ask for one or more.")
+        return config
 
     @float32_by_default()
     def export(

@@ -37,6 +37,7 @@ from unhiss.runtime.sampling_cache import sampling_cache
 _STEPS_WORTH_A_GRAPH = 6
 # A repair hears the longer of these, for the bars around.
 _WINDOW_OVER_GAP, _REPAIR_SECONDS = 4, 12
+_OPENING_SECONDS = 6
 _NETWORK_SHARE = 0.1  # Of a gap's guess. The rest is linear prediction, which small networks trail.
 Conditions = tuple[Condition, Condition | None]  # What is asked for, and what to guide away from.
 
@@ -122,11 +123,13 @@ class Renderer:
                 needed = min(needed, max(around, _REPAIR_SECONDS * audio.sampling_rate))
             size = min(audio.segment_length, max(needed * (1 + timeline.is_loop), self.clip_length))
             audio = audio._replace(segment_length=size)
+            is_free = not (timeline.source or timeline.is_loop)
+            opening = _OPENING_SECONDS * audio.sampling_rate if is_free else None
             # Their long frames need a long overlap to agree in.
-            memory = Memory(size // 2, 4 * audio.filter_length / audio.sampling_rate, True)
+            memory = Memory(size // 2, 4 * audio.filter_length / audio.sampling_rate, True, opening)
 
         def render(window: Window) -> Tensor:
-            rows, length = len(window.audio), audio.segment_length
+            rows, length = len(window.audio), window.audio.shape[-1]
             place = (number, window.number) if window.number else (number,)
             constraint = constraint_for(window, self.diffusion, audio, timeline.source is not None)
             conditions = self._conditions([number] * rows, window.start, length)

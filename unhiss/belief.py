@@ -1,0 +1,14 @@
+"""From a Gaussian belief about a clean value, and its noisy version, to a network's answer."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def share_of_input(log_odds: Tensor, samples: bool) -> Tensor:
+    """How far from the belief's mean towards the noisy value, for odds of variance / sigma^2.
+
+    Bayes' rule gives the expected value. The root of that share keeps the belief's variance: it is
+    where the sampling ODE ends, and so what a network that `samples` in one call must give.
+    """
+    return (F.logsigmoid(log_odds) / 2).exp() if samples else torch.sigmoid(log_odds)
