@@ -141,6 +141,9 @@ class ModelConfig:
     inpainting: bool = key(
         True, "Hide spans in training, so that it learns to fill gaps and to continue.", only=_FRAME
     )
+    distilled: bool = key(
+        False, "Sample in a step or two, with guidance folded in. `experiment=distill` sets it."
+    )
     damage: list[str] = key(
         [],
         "What a restorer learns to mend.",
@@ -374,7 +377,7 @@ class GenerateConfig:
         choices=("auto", "wav16", "wav24", "float", "flac16", "flac24"),
     )
     export: str | None = key(
-        None, "Write the model to this `.safetensors` file, or an instrument to this `.sfz` file."
+        None, "Write the model to a `.safetensors` or `.onnx` file, or an instrument to an `.sfz`."
     )
     mel_style: str | None = key(
         None, "The convention of the mel files. Null: the model's own.", choices=_MEL_STYLES
@@ -419,7 +422,10 @@ class GenerateConfig:
         1.0, "How hard to push away from the run's own early weights; 1 is not at all.", 0, 100
     )
     sampler: str = key(
-        "dpmpp_2m", "The solver.", choices=("dpmpp_2m", "heun", "ddim", "ancestral"), part="sampler"
+        "dpmpp_2m",
+        "The solver. `consistency` is for distilled models.",
+        choices=("dpmpp_2m", "heun", "ddim", "ancestral", "consistency"),
+        part="sampler",
     )
     steps: int | None = key(None, "Sampling steps. Null: all T for DDPM, else 32.", 1, 100_000)
     device: str = key("auto", "As `train.device`.", choices=("auto", "cuda", "mps", "cpu"))
@@ -462,6 +468,11 @@ class EvaluateConfig:
 @dataclass(frozen=True)
 class PlayConfig:
     port: int = key(7860, "The port that the playground listens on.", 1, 65_535)
+    host: str = key(
+        "127.0.0.1",
+        "The address that it listens on. Any but this machine's own needs a password in "
+        "`UNHISS_PASSWORD`.",
+    )
     open: bool = key(True, "Open the playground in the browser.")
 
 

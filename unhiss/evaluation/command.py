@@ -35,6 +35,7 @@ def _check(job: Job) -> None:
     asked = job.config.evaluate
     for leaf in "input", "label", "mel_", "format", "export":
         job.refuse(f"generate.{leaf}", "generate.py")
+    job.refuse("play.", "play.py")
     job.refuse((*SHAPING_KEYS, "generate.stdout"), "generate.py")
     if asked.task == "sweep":
         job.refuse(("generate.ckpt_smooth", "generate.output_dir"), "generating and scoring")

@@ -30,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _check(job: Job) -> None:
     job.refuse("evaluate.", "evaluate.py")
+    job.refuse("play.", "play.py")
     if (export := job.config.generate.export) is not None:
         keys = (x for x in _ABOUT_SOUNDS if not (is_instrument(export) and x in _ABOUT_NOTES))
         job.refuse(tuple(keys), "making audio, not for generate.export")

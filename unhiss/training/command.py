@@ -81,6 +81,7 @@ def _train(job: Job, world: "World", trial: str | None) -> Any:
 def _check(job: Job) -> None:
     config = job.config
     job.refuse("evaluate.", "evaluate.py")
+    job.refuse("play.", "play.py")
     job.refuse((*SHAPING_KEYS, "generate.export", "generate.stdout"), "generate.py")
     if config.train.init_from is None:
         check_used(config, list(job.overrides))
