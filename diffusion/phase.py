@@ -18,8 +18,11 @@ _PULL = 0.05  # Towards a first guess, from which momentum alone would let the p
 # Each stage is (d, iterations), and works on the lowest 1 / d of the bins at 1 / d of the cost.
 Stages = Sequence[tuple[int, int]]
 WHOLE_BAND: Stages = ((1, 64),)
-# A voice's low harmonics take longest to settle. This is as good, for half of the work.
-LOW_BANDS_FIRST: Stages = ((8, 64), (4, 32), (2, 16), (1, 8))
+# A voice's low harmonics take longest to settle.
+LOW_BANDS_FIRST: Stages = ((8, 16), (4, 8), (2, 4), (1, 3))
+_HANN_SPREAD = 0.25645  # A Hann window of n samples is near to exp(-pi t^2 / (this n^2)).
+_ATTACK, _ATTACK_BINS = 0.7, 9  # The mean rise of so many logs in one frame.
+_DOUBLINGS = 11  # Partials start afresh every 2 ** this frames.
 # (the lowest bins' magnitudes [..., frames, bins], the share of iterations done) -> those to impose
 Steering = Callable[[Tensor, float], Tensor]
 
@@ -30,6 +33,11 @@ class Given(NamedTuple):
     audio: Tensor  # [..., samples]
     weight: Tensor  # [samples]: 1 keeps a sample as it is, and 0 leaves it free.
     first_guess: Tensor | None = None  # Audio whose phase starts the search, wherever it sounds.
+
+
+def quick_stages(stft: Stft) -> Stages:
+    """For a free sound. With a usual window, an FFT of 256 holds about the lowest 5 kHz."""
+    return [(max(1, stft.filter_length // size), n) for size, n in ((256, 18), (512, 4))] + [(1, 4)]
 
 
 def retrieve_phase(
@@ -44,7 +52,7 @@ def retrieve_phase(
 ) -> Tensor:
     """[..., bins, frames] -> [..., length], by fast Griffin-Lim (Perraudin et al. 2013).
 
-    Every clip and channel starts from one fixed phase, so the result depends neither on the
+    The first phase follows from the magnitudes alone, so the result depends neither on the
     batch nor on global random state, and channels that are alike stay in phase. What is free
     grows out of what is `given`. `tie` [channels, channels] makes some channels mixes of others.
     The search goes on from the spectrum `start`, if there is any.
@@ -52,11 +60,14 @@ def retrieve_phase(
     guess = None if given is None or given.first_guess is None else stft(given.first_guess).mT
     wanted = magnitudes.mT.contiguous()
     if start is None:
-        angles = _fixed_angles(magnitudes)
-        phase = torch.polar(torch.ones_like(angles), angles).to(magnitudes.device)
-        if tie is not None:
-            phase = phase * _stereo_turns(magnitudes).mT
-        whole = wanted * (phase if guess is None else (guess + 1e-7 * phase).sgn())
+        if tie is None:
+            whole = _polar(wanted, _turns(stft, wanted, given))
+        else:  # The left leads, wherever it is given.
+            lead = Given(given.audio[..., :1, :], given.weight) if given else None
+            turns = _turns(stft, wanted[..., :2, :, :].sum(-3, keepdim=True), lead)
+            whole = _polar(wanted, turns) * _stereo_turns(magnitudes).mT
+        if guess is not None:
+            whole = wanted * (guess + 1e-7 * whole.sgn()).sgn()
     else:
         whole = start.mT.clone(memory_format=torch.contiguous_format)
     stages = _possible(stages, stft)
@@ -78,45 +89,82 @@ def retrieve_phase(
     return frames.overlap(whole)[..., frames.start : frames.start + length]
 
 
-def _fixed_angles(magnitudes: Tensor) -> Tensor:
-    """[frames, bins], on the CPU."""
-    turns = torch.rand(magnitudes.shape[-2:], generator=torch.Generator().manual_seed(0)).T
-    return 2 * torch.pi * turns
-
-
 def steady_partials(stft: Stft, magnitudes: Tensor, given: Given | None = None) -> Tensor:
-    """A spectrum to start from, in which each peak turns at its own frequency, frame after frame.
+    """A spectrum to start from. Partials that are `given` go on from their true phase."""
+    turns = _turns(stft, magnitudes.mT, given)
+    return _polar(magnitudes.mT, turns).mT
 
-    The bins beside a peak turn with it (Beauregard et al. 2015, single pass spectrogram
-    inversion), and the rest are random. Partials that are `given` go on from their true phase.
+
+def _turns(stft: Stft, magnitudes: Tensor, given: Given | None) -> Tensor:
+    """[..., frames, bins] -> their phases, in turns, by integrating the phase's gradient.
+
+    The slopes of the log magnitudes give that gradient (Prusa, Balazs and Sondergaard 2017). In
+    place of their heap, each bin follows the peak beside it, and each peak its own bin in the
+    frame before. An attack starts afresh, with its bins in step, and noise gets a random phase.
     """
-    logs = (magnitudes.mT + 1e-12).log().contiguous()  # [..., frames, bins]
-    bins = torch.arange(stft.bins, device=logs.device)
-    peaks = F.max_pool1d(logs.flatten(0, -3), 5, 1, 2, return_indices=True)[1].view(logs.shape)
-    is_partial = (peaks == bins).gather(-1, peaks)
-    padded = F.pad(logs, (1, 1))
-    below, above = padded[..., :-2], padded[..., 2:]
-    offsets = (below - above) / (2 * (below + above - 2 * logs)).clamp(max=-1e-6)  # A parabola's.
-    advances = (
-        (bins + offsets.clamp(-0.5, 0.5)) * 2 * torch.pi * stft.hop_length / stft.filter_length
-    )
-    # From a frame's centre, where a peak's bins agree, to its start.
-    centring = torch.pi * (bins % 2)
-    angles = _fixed_angles(magnitudes).to(logs.device).expand_as(logs).clone()
+    logs = (magnitudes + 1e-12).log().contiguous()
+    bins, hop_share = logs.shape[-1], stft.hop_length / stft.filter_length
+    spread = _HANN_SPREAD * len(stft.window) ** 2 / (stft.hop_length * stft.filter_length)
+    beside = torch.cat([logs[..., 1:2], logs, logs[..., -2:-1]], -1)
+    below, above = beside[..., :-2], beside[..., 2:]
+    around = torch.cat([logs[..., :1, :], logs, logs[..., -1:, :]], -2)
+    rise, tilt = logs - around[..., :-2, :], above - below
+
+    own = hop_share * torch.arange(bins, device=logs.device)
+    per_frame = own.add(tilt, alpha=1 / (4 * torch.pi * spread))
+    per_frame = torch.cat([per_frame[..., :1, :], per_frame[..., :-1, :]], -2).lerp(per_frame, 0.5)
+    # Half a turn from bin to bin is a click at the frame's centre.
+    delay = (around[..., 2:, :] - around[..., :-2, :]) * (spread / (4 * torch.pi))
+    per_bin = 0.5 - delay
+    in_frame = per_bin.cumsum(-1).sub(per_bin, alpha=0.5)
+
+    places = torch.arange(logs.numel(), dtype=torch.int32, device=logs.device).view_as(logs)
+    uphill = tilt.sign() * (below.maximum(above) - logs).sign().clamp(min=0)
+    peaks = places + uphill.int()
+    peaks = _at(peaks, peaks)
+    rise = F.pad(rise, (_ATTACK_BINS // 2,) * 2)
+    rise = functools.reduce(torch.add, (rise[..., k : k + bins] for k in range(_ATTACK_BINS)))
+    is_attack = rise > _ATTACK * _ATTACK_BINS
+    frames = torch.arange(logs.shape[-2], device=logs.device)
+    goes_on = ~_at(is_attack, peaks) & (frames % 2**_DOUBLINGS > 0)[:, None]
+    to_peak = _at(per_frame - in_frame, peaks) + _at(uphill, peaks).abs() * _chance(frames, bins)
+    steps = in_frame.addcmul(to_peak, goes_on)
     if given:
-        half = stft.filter_length // 2
-        grips = F.pad(given.weight, (half, stft.filter_length), value=1)
-        is_known = (
-            grips.unfold(0, stft.filter_length, stft.hop_length).amin(1)[: logs.shape[-2], None]
-            == 1
-        )
-        angles = torch.where(is_known, stft(given.audio).angle().mT - centring, angles)
-        is_partial &= ~is_known
-    for frame in range(1, logs.shape[-2]):
-        turned = (angles[..., frame - 1, :] + advances[..., frame, :]) % (2 * torch.pi)
-        turned = turned.gather(-1, peaks[..., frame, :])
-        angles[..., frame, :] = turned.where(is_partial[..., frame, :], angles[..., frame, :])
-    return torch.polar(magnitudes, (angles + centring).mT)
+        size, hop = stft.filter_length, stft.hop_length
+        grips = F.pad(given.weight, (0, frames.shape[0] * hop + size - len(given.weight)))
+        grips = F.pad(grips, (size // 2, 0), value=1).unfold(0, size, hop)[: frames.shape[0]]
+        is_known = grips.amin(1, keepdim=True) == 1
+        known = stft(given.audio).angle().mT / (2 * torch.pi)
+        known = F.pad(known, (0, 0, 0, frames.shape[0] - known.shape[-2]))
+        steps, goes_on = known.where(is_known, steps), goes_on & ~is_known
+    return _summed_back(steps.frac(), (peaks - bins + 1) * goes_on)
+
+
+def _summed_back(steps: Tensor, parents: Tensor) -> Tensor:
+    """Each step plus all of its ancestors. `parents` are flat places from 1, or 0 for none.
+
+    Each round doubles the reach of every sum (Wyllie's pointer jumping).
+    """
+    sums, parents = F.pad(steps.flatten(), (1, 0)), F.pad(parents.flatten(), (1, 0))
+    for _ in range(_DOUBLINGS):
+        sums, parents = sums + _at(sums, parents), _at(parents, parents)
+    return sums[1:].view_as(steps)
+
+
+def _at(values: Tensor, places: Tensor) -> Tensor:
+    return values.flatten().index_select(0, places.flatten()).view_as(places)
+
+
+def _chance(frames: Tensor, bins: int) -> Tensor:
+    """[frames, bins] of random turns that are always the same. Two tables make a long period."""
+    table = torch.rand(61 + 67, bins, generator=torch.Generator().manual_seed(0)).to(frames.device)
+    return table[frames % 61] + table[61 + frames % 67]
+
+
+def _polar(magnitudes: Tensor, turns: Tensor) -> Tensor:
+    """Three times as fast as `torch.polar`."""
+    angles = 2 * torch.pi * turns.frac()
+    return torch.complex(magnitudes * angles.cos(), magnitudes * angles.sin())
 
 
 def _stereo_turns(magnitudes: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from unhiss.diffusion.phase import (
     WHOLE_BAND,
     Given,
     mel_projection,
+    quick_stages,
     retrieve_phase,
 )
 
@@ -209,11 +210,15 @@ class Magnitudes(_Spectral):
             given = Given(_with_side(given.audio), given.weight, guess)
         # The nearest three signals of which the last is the difference of the others.
         tie = features.new_tensor(_SIDE_TIE) / 3 if self.channels == 2 else None
-        stages, steer = WHOLE_BAND, None
+        stages, steer = quick_stages(self.stft), None
         if self.log_mel is not None and mel is not None:
             magnitudes, stages = magnitudes * self._envelope(mel), LOW_BANDS_FIRST
             bands = self.log_mel.bands(mel[:, None]) if self._must_fit_mel else None
             steer = mel_projection(self.log_mel, magnitudes, bands)
+        if given and steer is None:
+            stages = WHOLE_BAND
+        elif tie is not None:  # Three signals take longer to agree.
+            stages = [(divisor, 3 * iterations) for divisor, iterations in stages]
         audio = retrieve_phase(self.stft, magnitudes, length, stages, steer, given, tie)
         return audio[:, : self.channels]
 

@@ -148,9 +148,9 @@ def test_hifigans_frames_land_where_its_audio_was(vocoder, voice):
     for style, delay in ("hifigan", 0), ("tacotron2", -32):
         made = model.generate(mel=theirs, mel_style=style)[0, 0]
         assert len(made) == 8000
-        found, wanted = (x[500:7500].square() for x in (made, audio))
-        moved = (torch.arange(7000) * (found / found.sum() - wanted / wanted.sum())).sum()
-        assert moved == pytest.approx(delay, abs=12)
+        found, wanted = (x[650:7650].square().view(7, 1000).sum(0) for x in (made, audio))
+        moved = (torch.arange(1000) * (found / found.sum() - wanted / wanted.sum())).sum()
+        assert moved == pytest.approx(delay, abs=8)
 
 
 @pytest.mark.parametrize(("size", "hop"), [(256, 64), (551, 275), (1024, 2048)])

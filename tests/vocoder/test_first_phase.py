@@ -1,0 +1,58 @@
+import pytest
+import torch
+
+from unhiss.audio.stft import Stft
+from unhiss.diffusion.phase import (
+    Given,
+    _summed_back,
+    quick_stages,
+    retrieve_phase,
+    steady_partials,
+)
+
+STFT, LENGTH = Stft(1024, 256, 1024), 16_384
+TIME = torch.arange(LENGTH) / 22_050
+
+
+def misfit(audio, magnitudes):
+    return float(20 * ((STFT(audio).abs() - magnitudes).norm() / magnitudes.norm()).log10())
+
+
+def without_iterations(magnitudes, given=None):
+    return STFT.inverse(steady_partials(STFT, magnitudes, given), LENGTH)
+
+
+def test_doubling_sums_the_same_as_walking_back():
+    torch.manual_seed(0)
+    steps, parents = torch.rand(1500, dtype=torch.float64), torch.zeros(1500, dtype=torch.int32)
+    parents[1:] = torch.arange(1, 1500) - (torch.rand(1499) < 0.1).int()
+    walked = [0.0]
+    for step, parent in zip(steps.tolist(), parents.tolist(), strict=True):
+        walked.append(step + walked[parent])
+    assert _summed_back(steps, parents).tolist() == pytest.approx(walked[1:])
+
+
+def test_a_gliding_voice_is_all_but_consistent_before_any_iteration():
+    turns = 200 * TIME + 60 * TIME**2
+    voice = sum(torch.sin(2 * torch.pi * k * turns) / k for k in range(1, 9))
+    magnitudes = STFT(voice * torch.hann_window(LENGTH)).abs()
+    assert misfit(without_iterations(magnitudes), magnitudes) < -18  # A random phase gives -4.
+
+
+@pytest.mark.parametrize("place", [5000, 5120, 5200])
+def test_a_click_stays_a_click_in_its_place(place):
+    magnitudes = STFT((torch.arange(LENGTH) == place).float()).abs()
+    energy = retrieve_phase(STFT, magnitudes, LENGTH, quick_stages(STFT)).square()
+    assert energy[place - 44 : place + 44].sum() > 0.8 * energy.sum()  # Within 2 ms.
+
+
+def test_smooth_magnitudes_become_noise_and_not_a_buzz():
+    magnitudes = torch.linspace(2, 1, STFT.bins)[:, None].expand(-1, 65)
+    within_hop = without_iterations(magnitudes).square().view(64, 8, 32).mean((0, 2))
+    assert within_hop.max() < 1.5 * within_hop.min()
+
+
+def test_a_short_given_head_sets_the_phase_of_what_follows():
+    tone = torch.sin(2 * torch.pi * 441 * TIME + 1)
+    made = without_iterations(STFT(tone).abs(), Given(tone[:3000], torch.ones(3000)))
+    assert (made - tone)[3000:4000].norm() < 0.2 * tone[3000:4000].norm()
