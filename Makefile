@@ -10,11 +10,14 @@ ifneq ($(or $(FOUND),none),$(WANTED))
 NEW_VENV := new-venv
 endif
 
-.PHONY: demo test lint types docs bench new-venv
+.PHONY: demo play test lint types docs bench new-venv
 
 demo: .venv/installed
 	$(BIN)/python train.py experiment=quickstart
 	$(BIN)/python generate.py experiment=quickstart generate.n_samples=20
+
+play: .venv/installed-playground
+	$(BIN)/python play.py
 
 test: lint types
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
@@ -46,9 +49,13 @@ new-venv:
 	$(BIN)/python -m pip install --editable .
 	touch $@
 
+.venv/installed-playground: pyproject.toml $(NEW_VENV)
+	$(BIN)/python -m pip install --editable ".[playground]"
+	touch $@ .venv/installed
+
 .venv/installed-dev: pyproject.toml $(NEW_VENV)
 	$(BIN)/python -m pip install --editable ".[dev]"
-	touch $@ .venv/installed
+	touch $@ .venv/installed .venv/installed-playground
 
 # A peer depends on outdated stubs for numpy, which would mislead mypy.
 .venv/installed-bench: .venv/installed-dev

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.belief import share_of_input
+from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.models.embedding import (
     TIME_FEATURES,
     add_sequence,

@@ -23,32 +23,54 @@ if _sys.platform == "darwin":
     _os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
 
 if TYPE_CHECKING:
+    from unhiss.audio.spectrograms import spectrogram
     from unhiss.condition import Condition, Sizes
     from unhiss.conditioning.base import Conditioner
+    from unhiss.editing.reading import read_audio
+    from unhiss.inference.controls import Control
     from unhiss.inference.model import Model, load
+    from unhiss.inference.writing import Take
     from unhiss.keys import Option
     from unhiss.registry import register
     from unhiss.training.api import train
+    from unhiss.training.runs import Run, find_runs
+    from unhiss.training.surveying import Survey, survey
 
 __all__ = [
     "Condition",
     "Conditioner",
+    "Control",
     "InputError",
     "Model",
     "Option",
+    "Run",
     "Sizes",
+    "Survey",
+    "Take",
+    "find_runs",
     "load",
+    "read_audio",
     "register",
+    "spectrogram",
+    "survey",
     "train",
 ]
 _MODULES = {
     "Condition": "condition",
     "Conditioner": "conditioning.base",
+    "Control": "inference.controls",
     "Model": "inference.model",
     "Option": "keys",
+    "Run": "training.runs",
     "Sizes": "condition",
+    "Survey": "training.surveying",
+    "Take": "inference.writing",
+    "find_runs": "training.runs",
     "load": "inference.model",
+    "read_audio": "editing.reading",
     "register": "registry",
+    "spectrogram": "audio.spectrograms",
+    "survey": "training.surveying",
     "train": "training.api",
 }
 

@@ -77,6 +77,7 @@ class Recordings:
         _report_faults(clips, report)
         self.clips = [clip for clip in clips if not clip.problem]
         self.unusable = len(clips) - len(self.clips)
+        self.skipped = {clip.path: clip.problem for clip in clips if clip.problem}
         self._usable = {clip.fingerprint for clip in self.clips}
         if not self.clips:
             raise InputError(
@@ -91,6 +92,7 @@ class Recordings:
         if copies := {} if keeps_all else find_copies(self.root, self.clips, known):
             pairs = (f"{copy} (= {original})" for copy, original in sorted(copies.items()))
             report(f"Leaving out {len(copies)} links or copies: {abridge(pairs)}")
+            self.skipped |= {copy: f"it is a copy of {first}" for copy, first in copies.items()}
             self.clips = [clip for clip in self.clips if clip.path not in copies]
             left = {clip.path.rpartition("/")[0] for clip in self.clips}
             if emptied := sorted({path.rpartition("/")[0] for path in copies} - left - {""}):

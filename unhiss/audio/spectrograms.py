@@ -42,16 +42,18 @@ def _fitted(text: str, width_of: Callable[[str], float]) -> str:
     return next(x for x in chain([text], shorter) if width_of(x) <= _WIDTH)
 
 
-def spectrogram(audio: Tensor, rate: int) -> Image.Image:
+def spectrogram(audio: Tensor, rate: int, size: tuple[int, int] = (_WIDTH, _HEIGHT)) -> Image.Image:
+    """A picture of audio [channels, samples], with its width and height in `size`."""
+    width, height = size
     # A long sound has no room to show its attacks, and a longer window shows its notes.
     window = usual_window(rate) * (4 if audio.shape[-1] >= _LONG_SECONDS * rate else 1)
-    stft = Stft(2 * window, max(1, audio.shape[-1] // _WIDTH), window)
+    stft = Stft(2 * window, max(1, audio.shape[-1] // width), window)
     power = stft(audio).abs().square().mean(0)
     # Rows are even in log(1 + f / 400 Hz), and each averages the bins that it covers.
-    edges = np.expm1(np.linspace(0, math.log1p(rate / 800), _HEIGHT + 1)) * 800 / rate * window
+    edges = np.expm1(np.linspace(0, math.log1p(rate / 800), height + 1)) * 800 / rate * window
     rows = [power[int(low) : max(int(high), int(low) + 1)].mean(0) for low, high in pairwise(edges)]
     decibels = 10 * torch.stack(rows[::-1]).clamp(min=1e-20).log10().numpy()
     level = 1 + (decibels - decibels.max()) / _RANGE_DB
     stops = np.linspace(0, 1, len(_PALETTE))
     pixels = np.stack([np.interp(level, stops, colour) for colour in _PALETTE.T], axis=-1)
-    return Image.fromarray(pixels.astype(np.uint8)).resize((_WIDTH, _HEIGHT))
+    return Image.fromarray(pixels.astype(np.uint8)).resize(size)

@@ -154,6 +154,11 @@ class Pitch(Exact):
         """As `generate.note` spells it."""
         return "-".join(map(note_name, self._range(label)))
 
+    def playable_notes(self) -> tuple[str, ...]:
+        low, high = self._range(None)
+        notes = range(max(0, low - _REACH), min(self._highest(), high + _REACH) + 1)
+        return tuple(map(note_name, notes))
+
     def _title(self, request: Request, number: int) -> str:
         return note_name(request.cues[number].note)
 

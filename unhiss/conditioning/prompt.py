@@ -53,6 +53,9 @@ class Prompt(Conditioner):
     def names(self) -> list[str]:
         return [*self.state.get("words", []), *(" or ".join(pair) for pair in TRAITS)]
 
+    def vocabulary(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(chain(*TRAITS, self.state["words"])))
+
     def read(self, files: Files) -> None:
         segments, paths = files.training, files.names
         kinds = [words_of(files.labels[x]) if x >= 0 else [] for x in segments.labels]

@@ -32,7 +32,7 @@ from unhiss.errors import InputError
 from unhiss.log import log
 from unhiss.registry import register
 
-_USUAL_BARS, _HEARD_SECONDS, _MOST_SCORED = 2, 600, 24
+USUAL_BARS, _HEARD_SECONDS, _MOST_SCORED = 2, 600, 24
 _REACH = 1.6  # The ratio to the data's tempi beyond which hits would be audibly stretched.
 
 
@@ -93,7 +93,7 @@ class Tempo(Exact):
                 "inpaint": "It makes whole loops. Vary one with generate.strength.",
             },
         )
-        bpm, bars = self.state["tempi"][1], _USUAL_BARS
+        bpm, bars = self.state["tempi"][1], USUAL_BARS
         if request.source:
             loop = request.heard or self._listen_to(request, request.source)
             request, bpm, bars = dataclasses.replace(request, heard=loop), loop.bpm, loop.beats // 4

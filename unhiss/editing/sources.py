@@ -11,7 +11,7 @@ from torch import Tensor
 
 from unhiss.audio.mono import mono
 from unhiss.audio.repairs import LOUDEST, RESCALED, integer_bits
-from unhiss.data.decode import UnusableAudio, read_blocks
+from unhiss.editing.reading import read_audio
 from unhiss.errors import InputError
 
 MOST_CHANNELS = 64
@@ -25,12 +25,7 @@ class Source(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "Source":
-        try:
-            blocks = list(read_blocks(path))
-        except UnusableAudio as reason:
-            raise InputError(f"Cannot use {path}: {reason}. Replace the file.") from None
-        audio = np.concatenate([block.audio for block in blocks], axis=1)
-        return cls(torch.from_numpy(audio), blocks[0].rate, str(path))._within_scale()
+        return cls(*read_audio(path), str(path))._within_scale()
 
     @classmethod
     def of(cls, values: Tensor | np.ndarray, rate: float) -> "Source":

@@ -12,7 +12,7 @@ from unhiss.data.files import AUDIO_SUFFIXES, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES, mel_stem
 from unhiss.errors import InputError, abridge
 from unhiss.inference.keeping import numbered
-from unhiss.inference.outputs import Tally, with_progress, write_audio
+from unhiss.inference.outputs import OnFile, Tally, with_progress, write_audio
 from unhiss.inference.pipeline import Pipeline
 from unhiss.inference.plan import Plan
 from unhiss.inference.provenance import encoding_for
@@ -46,7 +46,7 @@ class Inputs:
             pipeline.conditioning.needs_paired(key)
         self._read_tracks = paired and paired.reader(config, self.root, self.paths)
 
-    def render(self, folder: Path, step: int) -> str:
+    def render(self, folder: Path, step: int, on_file: OnFile | None = None) -> str:
         """Write what can be written, and say what was. A bad file is an error only at the end."""
         tally, page = Tally(), TakesPage(folder)
         failures: dict[str, InputError] = {}
@@ -77,7 +77,9 @@ class Inputs:
                 encoding = encoding_for(plan, self._config, take, step, str(self.root / path))
                 chunks = with_progress(take.chunks, plan)
                 gain = write_audio(chunks, stems, encoding, tally, take.level)
-                if gain and tally.last and count > 1:
+                if gain and tally.last and on_file:
+                    on_file(take, tally.last, encoding)
+                elif gain and tally.last and count > 1:
                     page.add(take.number, take.title, tally.last, encoding)
         place = tally.last if tally.written == 1 else folder
         summary = tally.notes() + ([f"Audio: {place}"] if tally.written else [])

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,19 @@ from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
 from unhiss.configs.identity import is_instrument
 from unhiss.configs.idle_keys import warn_of
+from unhiss.configs.overrides import as_typed
 from unhiss.configs.precedence import settle
 from unhiss.configs.schema import Config, GenerateConfig
 from unhiss.configs.spans import spell_spans
 from unhiss.editing.sources import Source
 from unhiss.errors import InputError
+from unhiss.inference.controls import Control, controls_of, kind_of
 from unhiss.inference.instrument import export_instrument
 from unhiss.inference.pipeline import Pipeline
 from unhiss.inference.plan import Plan
 from unhiss.inference.streaming import in_float32, promptly, side_by_side
 from unhiss.inference.weights import choose_weights, sweep_choice
+from unhiss.inference.writing import Take, write_batch
 from unhiss.paths import user_path
 from unhiss.plugins import load_plugins
 from unhiss.registry import OPTIONS
@@ -33,7 +37,7 @@ from unhiss.runtime.dtype import float32_by_default
 from unhiss.runtime.memory import check_memory
 from unhiss.storage.checkpoint import Checkpoint, Weights
 from unhiss.storage.export import write_export
-from unhiss.storage.run_folder import open_checkpoint
+from unhiss.storage.run_folder import RunFolder, open_checkpoint
 
 # The `generate.` keys that Python takes. The first have these defaults, whatever the run's were.
 _ARGUMENTS: dict[str, Any] = {
@@ -42,6 +46,7 @@ _ARGUMENTS: dict[str, Any] = {
     "seconds loop morph_seed morph_label mel_style mel_axes".split()
 }
 _ELSE_THE_RUNS = {*"guidance guidance_max_sigma autoguidance sampler steps batch_size".split()}
+_OF_LOADING = {f"generate.{name}" for name in ("ckpt_iter", "use_sweep", "device")}
 
 
 class Model:
@@ -69,6 +74,14 @@ class Model:
         self._pipeline = Pipeline.of(config, diffusion, conditioning, checkpoint.early_state_dict)
         self.labels = tuple(checkpoint.labels)
         self.sampling_rate = self._pipeline.audio.sampling_rate
+        self.kind = kind_of(config)
+        self._opened_with: dict[str, Any] = {}  # The keys with which `generate.py` opens it.
+        self._run: RunFolder | None = None
+
+    @property
+    def controls(self) -> dict[str, Control]:
+        """The `generate.` keys that ask this model for something, each with its range."""
+        return controls_of(self._pipeline, self._config, self.labels)
 
     @float32_by_default()
     def generate(
@@ -178,6 +191,34 @@ class Model:
         return config
 
     @float32_by_default()
+    def write(
+        self,
+        folder: str | os.PathLike[str],
+        n_samples: int = 1,
+        *,
+        input: str | os.PathLike[str] | None = None,
+        format: str = "auto",
+        **keys: Any,
+    ) -> list[Take]:
+        """The sounds of `generate` as tagged files in `folder`. Here `input` is a path.
+
+        Training keeps the checkpoint from then on, so that the takes can be made again.
+        """
+        source = None if input is None else str(user_path(input).absolute())
+        config, step = self._settled(keys | {"n_samples": n_samples}), self._checkpoint.step
+        config = config.replace({"generate.input": source, "generate.format": format})
+        untyped = settle(self._config, {}, defaults=Config()).settings()
+        changed = {name: x for name, x in config.settings().items() if x != untyped[name]}
+        typed = self._opened_with | {x: changed[x] for x in changed if x not in _OF_LOADING}
+        arguments = tuple(as_typed(name, value) for name, value in typed.items())
+        request = self._request(config)
+        takes = write_batch(self._pipeline, config, request, user_path(folder), step, arguments)
+        if self._run:
+            with suppress(OSError):  # Nothing thins out a run that is read-only or gone.
+                self._run.keep_marker(step).touch()
+        return takes
+
+    @float32_by_default()
     def export(
         self,
         path: str | os.PathLike[str],
@@ -233,4 +274,15 @@ def load(
     typed |= {x: OPTIONS[x].default for x in Request.of(checkpoint.config).added if x in OPTIONS}
     checkpoint.config = settle(checkpoint.config, typed, from_sweep=from_sweep)
     weights, _ = choose_weights(checkpoint, run, checkpoint.config.generate)
-    return Model(checkpoint, weights, choose_device(device))
+    model = Model(checkpoint, weights, choose_device(device))
+    place = user_path(path)
+    chosen = {name: x for name, x in from_sweep.items() if x is not None}
+    chosen |= {} if device == "auto" else {"generate.device": torch.device(device).type}
+    model._run = run
+    model._opened_with = {
+        "generate.checkpoint": str(place.absolute() if place.exists() else place),
+        "generate.ckpt_iter": checkpoint.step,
+        "generate.use_sweep": False,  # A later sweep would change the sounds.
+        **chosen,
+    }
+    return model

@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +34,7 @@ MOST_ON_SHEET = 40
 _USUAL_PEAK = 2.0
 _BATCH_ROUNDING = 0.05
 _IN_MEMORY = 1 << 24  # Bytes. Longer audio waits on disk until its peak is known.
+OnFile = Callable[[Take, Path, Encoding], None]
 
 
 @dataclass
@@ -81,6 +82,7 @@ def write_takes(
     step: int,
     has_previews: bool = False,
     with_page: bool = False,
+    on_file: OnFile | None = None,
 ) -> Written:
     """Write `[<label>/]<name>.wav` for each take, and a sheet of spectrograms.
 
@@ -110,6 +112,9 @@ def write_takes(
             continue
         title = take.title or label or ""
         page.add(number, title, written.tally.last, encoding)
+        if on_file:  # The caller shows the takes in its own way.
+            on_file(take, written.tally.last, encoding)
+            continue
         if len(written.shown) < MOST_ON_SHEET:
             written.shown.append(Sample(number, label, torch.cat(start, -1) * gain))
             captions.append(f"{number}: {title}" if title else str(number))

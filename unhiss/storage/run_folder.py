@@ -39,6 +39,10 @@ class RunFolder:
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoint" / f"{step}.pkl"
 
+    def keep_marker(self, step: int) -> Path:
+        """While this file exists, training does not thin the checkpoint out."""
+        return self.checkpoint(step).with_suffix(".keep")
+
     def waveforms(self, step: int) -> Path:
         return self.path / "waveforms" / str(step)
 

@@ -37,6 +37,7 @@ def thin_checkpoints(trainer: Trainer, history: History) -> list[int]:
     steps = run.steps()
     kept = {*steps[-2:], *history.best_steps(steps).values()}
     kept |= {step for step in steps if run.evaluation(step).is_dir()}
+    kept |= {step for step in steps if run.keep_marker(step).exists()}
     removed = []
     while most is not None and len(steps) > most and not kept.issuperset(steps):
         removed.append(steps.pop(least_missed(steps, kept)))
