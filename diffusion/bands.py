@@ -5,14 +5,14 @@ from torch import Tensor
 
 from unhiss.audio.stft import Stft
 from unhiss.diffusion.attacks import Attacks, power_of
-from unhiss.diffusion.filter_banks import pitch_bank
+from unhiss.diffusion.filter_banks import banded, pitch_bank
 from unhiss.diffusion.panorama import SIDE_SHARE, Panorama, middle_and_side
 from unhiss.diffusion.phase import Given, mel_projection, retrieve_phase, steady_partials
 from unhiss.diffusion.representations import Compact
 
 _STAGES = ((8, 16), (4, 6), (2, 3), (1, 1))
 _ATTACK_ROUNDS = 2
-_DECONVOLUTIONS, _CONTRAST = 8, 1.5
+_DECONVOLUTIONS = 8
 _FRAMES_AT_ONCE = 512  # More only leave a CPU's cache.
 
 
@@ -67,7 +67,9 @@ class Bands(Compact):
             first = max(0, int(free[0]) - reach) // hop
             span = slice(first * hop, min(length, int(free[-1]) + reach))
             count = span.stop - span.start
-            part = Given(middle_and_side(audio[..., span])[:, :1], given.weight[span])
+            held = given.weight[span].nonzero()  # Past the last of these, nothing is imposed.
+            start = slice(span.start, min(span.stop, span.start + int(held[-1:].sum()) + reach))
+            part = Given(middle_and_side(audio[..., start])[:, :1], given.weight[start])
             audio[..., span] = self._render(
                 features[..., first : first + self.stft.frames(count)], count, part
             )
@@ -102,8 +104,9 @@ class Bands(Compact):
 
         Richardson-Lucy deconvolution finds the peaks between the bands, and leaves noise flat.
         """
-        shares, filters = self.bank.shares, self.bank.filters
-        smooth = sharp = shares @ levels
+        spread, pool, levels = banded(self.bank.shares.T), banded(self.bank.filters.T), levels.mT
+        smooth = sharp = spread(levels)
         for _ in range(_DECONVOLUTIONS):
-            sharp = sharp * (shares @ (levels / (filters @ sharp).clamp(min=1e-12)))
-        return sharp * (sharp / smooth.clamp(min=1e-12)) ** _CONTRAST
+            sharp = sharp * spread(levels / pool(sharp).clamp(min=1e-12))
+        contrast = sharp / smooth.clamp(min=1e-12)
+        return (sharp * contrast * contrast.sqrt()).mT

@@ -1,12 +1,13 @@
 """Triangular filters over the bins of an STFT."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 _FINEST = 0.016  # Of a band's frequency. A semitone is 0.06.
 _WIDENING_HZ = 7000  # Few notes lie above it, and bands widen there.
+_LARGE, _BLOCKS = 2**16, 6
 
 
 class FilterBank(nn.Module):
@@ -30,6 +31,17 @@ class FilterBank(nn.Module):
 
     def __len__(self) -> int:
         return len(self.filters)
+
+
+def banded(matrix: Tensor) -> Callable[[Tensor], Tensor]:
+    """`x @ matrix`, for filters or their shares. A large one is cut up, to leave its zeros out."""
+    if matrix.numel() < _LARGE or not matrix.is_cpu:
+        return lambda x: x @ matrix
+    blocks = []
+    for columns in matrix.chunk(_BLOCKS, dim=1):
+        used = columns.any(1).nonzero()[:, 0].tolist() or [0]
+        blocks.append((rows := slice(used[0], used[-1] + 1), columns[rows].contiguous()))
+    return lambda x: torch.cat([x[..., rows] @ block for rows, block in blocks], -1)
 
 
 def between_frames(values: Tensor, places: Tensor) -> Tensor:

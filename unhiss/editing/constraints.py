@@ -13,7 +13,7 @@ from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.inpainting import interpolate_gaps, nearest_known, predict_gaps
 from unhiss.diffusion.phase import Given
-from unhiss.diffusion.representations import Magnitudes, Waveform
+from unhiss.diffusion.representations import Magnitudes, Representation, Waveform
 from unhiss.editing.chunker import Window
 from unhiss.editing.timeline import FADE_SECONDS, eased
 
@@ -65,7 +65,7 @@ def constraint_for(
     representation, is_blank, is_new = diffusion.representation, window.is_blank, window.newness > 0
     if is_blank.all():
         return None
-    source = representation.encode((window.audio * ~is_blank).to(representation.std.device))
+    source = _encoded(window, representation, audio)
     if not isinstance(representation, Waveform):  # A frame is spoilt by any sample that it reads.
         size, hop = audio.win_length, audio.hop_length
         size *= 2 if isinstance(representation, Bands) else 1  # Their attacks read further.
@@ -95,6 +95,15 @@ def constraint_for(
     return Constraint(guess, torch.where(is_blank, gradual, release).clamp(min=_NEVER), filled)
 
 
+def _encoded(window: Window, representation: Representation, audio: AudioFormat) -> Tensor:
+    """What is there. Half of a long window may be blank, and each frame of that is the same."""
+    there, length = window.audio * ~window.is_blank, window.audio.shape[-1]
+    if isinstance(representation, Bands):
+        there = there[..., : int((~window.is_blank).nonzero()[-1]) + 3 * audio.filter_length]
+    frames = representation.encode(there.to(representation.std.device))
+    return F.pad(frames, (0, representation.shape(length)[1] - frames.shape[-1]), "replicate")
+
+
 def _fill_levels(is_blank: Tensor, frame_seconds: float) -> Tensor:
     """[frames]: infinite in a gap that is long, or has nothing on one side."""
     before, after = nearest_known(~is_blank)
@@ -107,7 +116,16 @@ def _fill_levels(is_blank: Tensor, frame_seconds: float) -> Tensor:
 def given_by(window: Window, audio: AudioFormat, device: torch.device) -> Given:
     """The first guess fades out towards what is blank, as the phase of a cut is that of a click."""
     there, reach = window.audio * ~window.is_blank, round(FADE_SECONDS * audio.sampling_rate / 2)
-    near = F.max_pool1d(window.is_blank.float()[None], 2 * reach + 1, 1, reach)
-    taper = 1 - F.avg_pool1d(near, 2 * reach + 1, 1, reach, count_include_pad=False)
-    guess = there * eased(taper)
+    is_near = _share_around(window.is_blank, reach) > 0
+    guess = there * eased(1 - _share_around(is_near, reach))
     return Given(there.to(device), 1 - window.newness.to(device), guess.to(device))
+
+
+def _share_around(flags: Tensor, reach: int) -> Tensor:
+    """Of the flags within `reach` of each. Running counts take a hundredth of a pooling's time."""
+
+    def counts(values: Tensor) -> Tensor:
+        totals = F.pad(values, (reach + 1, reach)).cumsum(0, dtype=torch.int32)
+        return totals[2 * reach + 1 :] - totals[: len(values)]
+
+    return counts(flags) / counts(torch.ones_like(flags))
