@@ -16,14 +16,8 @@ _MEL = ("n_mels", "mel_fmin", "mel_fmax", "mel_style")
 
 SAMPLING_KEYS = {"diffusion.beta", *(f"diffusion.sigma_{x}" for x in ("min", "max", "few"))}
 STEP_KEYS = {"generate.steps", "diffusion.beta"}
-KEPT_FROM_TRAINING = {
-    "generate.guidance",
-    "generate.guidance_max_sigma",
-    "generate.autoguidance",
-    "generate.sampler",
-    *STEP_KEYS,
-    *SAMPLING_KEYS,
-}
+GUIDANCE_KEYS = ("generate.guidance", "generate.guidance_max_sigma", "generate.autoguidance")
+KEPT_FROM_TRAINING = {*GUIDANCE_KEYS, "generate.sampler", *STEP_KEYS, *SAMPLING_KEYS}
 SHAPING_KEYS = tuple(
     f"generate.{name}"
     for name in ("strength", "inpaint", "seconds", "loop", "morph_seed", "morph_label")
@@ -72,6 +66,7 @@ def keys_named(overrides: Mapping[str, object]) -> list[str]:
 def differences(stored: Config, asked: Config, names: Iterable[str] | None = None) -> list[str]:
     """Each of the fixed keys among `names` whose value differs, in words."""
     fixed = [*network_keys(stored), *_SPLIT, *_TRAINING]
+    fixed += GUIDANCE_KEYS if stored.model.distilled and names is None else ()
     return [
         f"{name} was {stored.get(name)}, not {asked.get(name)}"
         for name in (fixed if names is None else names)

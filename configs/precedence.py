@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from unhiss.configs.identity import KEPT_FROM_TRAINING, SAMPLING_KEYS, STEP_KEYS
+from unhiss.configs.identity import GUIDANCE_KEYS, KEPT_FROM_TRAINING, SAMPLING_KEYS, STEP_KEYS
 from unhiss.configs.schema import KEYS, Config
+from unhiss.errors import InputError
 
 Layer = Mapping[str, Any]
 _NONE: Layer = MappingProxyType({})
@@ -41,4 +42,10 @@ def settle(
     values["diffusion.sigma_max"] = values["diffusion.sigma_max"] or stored.diffusion.sigma_max
     config = stored.replace(values)
     config.check_together()
+    for name in GUIDANCE_KEYS if stored.model.distilled else ():
+        if config.get(name) != stored.get(name):
+            raise InputError(
+                f"This model was distilled with {name}={stored.get(name)} folded in. Drop the key, "
+                f"or distil again with {name}={config.get(name)} and another train.name."
+            )
     return config

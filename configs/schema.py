@@ -422,10 +422,7 @@ class GenerateConfig:
         1.0, "How hard to push away from the run's own early weights; 1 is not at all.", 0, 100
     )
     sampler: str = key(
-        "dpmpp_2m",
-        "The solver. `consistency` is for distilled models.",
-        choices=("dpmpp_2m", "heun", "ddim", "ancestral", "consistency"),
-        part="sampler",
+        "dpmpp_2m", "The solver.", choices=("dpmpp_2m", "heun", "ddim", "ancestral"), part="sampler"
     )
     steps: int | None = key(None, "Sampling steps. Null: all T for DDPM, else 32.", 1, 100_000)
     device: str = key("auto", "As `train.device`.", choices=("auto", "cuda", "mps", "cpu"))

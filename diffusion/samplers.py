@@ -29,18 +29,6 @@ def sample_ancestral(
     return x
 
 
-@register("sampler", "consistency")
-def sample_consistency(
-    denoise: Denoiser, x: Tensor, sigmas: Sequence[float], noise: NoiseSource
-) -> Tensor:
-    """Each step makes a whole sample, and noises it anew (arXiv:2303.01469, Algorithm 1)."""
-    for high, low in pairwise(sigmas):
-        x = _estimate(denoise, x, high)
-        if low > 0:
-            x = x + low * noise()
-    return x
-
-
 @register("sampler", "ddim")
 def sample_ddim(
     denoise: Denoiser, x: Tensor, sigmas: Sequence[float], noise: NoiseSource

@@ -65,6 +65,8 @@ def build_diffusion(config: Config, conditioning: Conditioning) -> Diffusion:
     shape = representation.shape(AudioFormat.of(settings).segment_length)
     sizes = Sizes(*shape, conditioning.width(False), conditioning.width(True))
     backbone = find_part("backbone", config.model.backbone)(sizes, settings)
+    if config.model.distilled:
+        backbone.samples = True
     return Diffusion(representation, backbone, build_process(config))
 
 

@@ -25,6 +25,7 @@ States = dict[str, dict[str, Any]]
 class Conditioning:
     def __init__(self, config: Config, states: States) -> None:
         settings, self._can_guide = config.settings(), config.train.label_dropout > 0
+        self._is_distilled = config.model.distilled  # Its guidance is folded in.
         self._all: dict[str, Conditioner] = {
             name: find_part("conditioner", name)(settings, copy.deepcopy(states.get(name, {})))
             for name in config.conditioners
@@ -85,7 +86,8 @@ class Conditioning:
             values[name] = _stacked(asked, shape, name, device)
             if part.is_guided and any(row is not None for row in asked + against):
                 hidden[name] = _stacked(against, shape, name, device)
-        return self._joined(values), self._joined(values | hidden) if hidden else None
+        is_guided = hidden and not self._is_distilled
+        return self._joined(values), self._joined(values | hidden) if is_guided else None
 
     def check(self, request: Request) -> None:
         answered = {key for part in self._all.values() for key in part._keys}
@@ -97,6 +99,11 @@ class Conditioning:
                     f"This model cannot be asked for generate.{key}. {can}. "
                     f"experiment={experiment} trains one that can."
                 )
+        if self._is_distilled and request.negative_prompt is not None:
+            raise InputError(
+                "A distilled model has its guidance folded in, and cannot steer away from "
+                "generate.negative_prompt. Drop it, or use the model that taught this one."
+            )
         for part in self._all.values():
             part.check(request)
         if self.guided and request.guidance != 1 and not self._can_guide:

@@ -131,12 +131,13 @@ def _grid(opened: Opened) -> dict[str, list[Any]]:
     config, checkpoint = opened.config, opened.checkpoint
     asked = config.evaluate
     grid: dict[str, list[Any]] = {}
-    if checkpoint.labels and config.train.label_dropout and not config.is_paired:
+    is_quick = config.is_paired or config.model.distilled
+    if checkpoint.labels and config.train.label_dropout and not is_quick:
         grid["generate.guidance"] = asked.guidances
     if checkpoint.early_state_dict:
         grid["generate.autoguidance"] = asked.autoguidances
     if not (config.diffusion.beta and config.uses("diffusion.beta")):
-        usual = [1, 2, 4, 8, 16] if config.is_paired else [4, 8, 16, 32]
+        usual = [1, 2, 4, 8, 16] if is_quick else [4, 8, 16, 32]
         most = config.diffusion.T if config.uses("diffusion.T") else math.inf
         most = len(config.diffusion.train_betas or []) or most
         grid["generate.steps"] = asked.steps or [steps for steps in usual if steps <= most]

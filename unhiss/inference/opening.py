@@ -48,8 +48,9 @@ class Opened:
             description += f", guidance {settings.guidance:g}"
         if settings.autoguidance != 1:
             description += f", autoguidance {settings.autoguidance:g}"
-            if not checkpoint.early_state_dict:
+            if not (checkpoint.early_state_dict or config.model.distilled):
                 description += " (not applied: this checkpoint holds no earlier weights)"
+        description += " (distilled)" * config.model.distilled
         return model, f"{description}, seed {settings.seed}"
 
 

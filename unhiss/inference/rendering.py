@@ -1,7 +1,7 @@
 """From noise to audio on one device: a whole sound, or a window of a long one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +14,7 @@ from unhiss.audio.format import AudioFormat
 from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.exact import Exact
-from unhiss.conditioning.request import Place
+from unhiss.conditioning.request import Place, Request
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.guidance import guide
@@ -167,24 +167,13 @@ class Renderer:
         self, conditions: Conditions, noise: NoiseSource, constraint: Constraint | None = None
     ) -> Tensor:
         diffusion, request, sigmas = self.diffusion, self.plan.request, self.plan.sigmas
-        (asked, unasked), start = conditions, noise()
+        asked, start = conditions[0], noise()
         # The network expects an input of unit variance, also where the schedule stops short.
         x = start / diffusion.process.scalings(torch.tensor(sigmas[0])).c_in.item()
         hears_music = diffusion.takes_known_frames and isinstance(diffusion.representation, Bands)
         is_continued = bool(constraint and hears_music and constraint.continues)
-
-        def guided(known: Tensor | None) -> Denoiser:
-            denoise = diffusion.denoiser(asked._replace(known=known))
-            if unasked:
-                weak = diffusion.denoiser(unasked._replace(known=known))
-                denoise = guide(denoise, weak, request.guidance, request.guidance_max_sigma)
-            if self.early is None:
-                return denoise
-            weak = self.early.denoiser(asked._replace(known=known))  # arXiv:2406.02507
-            return guide(
-                denoise, weak, request.autoguidance, OUTLINE_SIGMA if is_continued else None
-            )
-
+        most = OUTLINE_SIGMA if is_continued else None
+        guided = guided_denoiser(diffusion, self.early, conditions, request, most)
         denoise = guided(None)
         if constraint:
             source, release, filled = constraint
@@ -207,3 +196,26 @@ class Renderer:
             denoise = CudaGraph(denoise, x.device)
         with sampling_cache(), autocast(x.device, self.precision):
             return find_part("sampler", request.sampler)(denoise, x, sigmas, noise)
+
+
+def guided_denoiser(
+    diffusion: Diffusion,
+    early: Diffusion | None,
+    conditions: Conditions,
+    request: Request,
+    autoguidance_max_sigma: float | Tensor | None,
+) -> Callable[[Tensor | None], Denoiser]:
+    """The denoiser for each mask of known frames."""
+    asked, unasked = conditions
+
+    def guided(known: Tensor | None) -> Denoiser:
+        denoise = diffusion.denoiser(asked._replace(known=known))
+        if unasked:
+            weak = diffusion.denoiser(unasked._replace(known=known))
+            denoise = guide(denoise, weak, request.guidance, request.guidance_max_sigma)
+        if early is None:
+            return denoise
+        weak = early.denoiser(asked._replace(known=known))  # arXiv:2406.02507
+        return guide(denoise, weak, request.autoguidance, autoguidance_max_sigma)
+
+    return guided

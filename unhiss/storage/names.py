@@ -76,4 +76,5 @@ def run_folder(config: Config, has_labels: bool, swept: Mapping[str, Any] | None
         parts += sorted(model.damage)
     else:
         parts.append("class" if has_labels else "uncond")
-    return user_path(config.train.root) / "_".join([*parts, *model.conditioners])
+    parts += [*model.conditioners, *["distilled"] * model.distilled]
+    return user_path(config.train.root) / "_".join(parts)

@@ -87,7 +87,9 @@ def _check(job: Job) -> None:
         check_used(config, list(job.overrides))
     if config.train.n_iters is None and config.train.max_minutes is None:
         raise InputError("Training needs a budget. Set train.n_iters or train.max_minutes.")
-    if config.dataset.source != "drums":
+    if config.model.distilled and config.train.init_from is None:
+        raise InputError("Distilling needs a teacher. Set train.init_from to a run or an export.")
+    if config.dataset.source != "drums" and not config.model.distilled:  # It has its teacher's.
         config.dataset.folder()
     check_source(config)
     if job.swept and config.wandb.id is not None:

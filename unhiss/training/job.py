@@ -15,6 +15,7 @@ from unhiss.atomic import check_writable, write_atomically
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
+from unhiss.configs.identity import GUIDANCE_KEYS
 from unhiss.configs.idle_keys import warn_of_idle_keys
 from unhiss.configs.schema import BUILT_IN_KEYS, Config
 from unhiss.log import log
@@ -28,10 +29,12 @@ from unhiss.storage.names import run_folder
 from unhiss.storage.run_folder import RunFolder
 from unhiss.storage.starting_point import adopt_starting_point
 from unhiss.training.denoising import Denoising
+from unhiss.training.distilling import Distilling
 from unhiss.training.distributed import World
 from unhiss.training.footprint import check_batch_fits, check_examples_fit, check_network_fits
 from unhiss.training.loop import Loop
 from unhiss.training.model_choice import choose_model
+from unhiss.training.objective import Objective
 from unhiss.training.restoring import Restoring
 from unhiss.training.resuming import check_new_run, checkpoint_to_resume, resumed_config
 from unhiss.training.review import is_review_missing
@@ -82,7 +85,9 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     config = job.config
     build_process(config)  # Refuses a bad schedule before any audio is read.
     recordings = Recordings(config, log.info)
-    if advice := recordings.advice():
+    if source and config.model.distilled:
+        recordings.follow(source.training.get("files", torch.zeros(0)), source.labels)
+    elif advice := recordings.advice():
         log.info(advice)
     if config.model.auto and source is None:
         config = choose_model(job, recordings, world)
@@ -106,11 +111,14 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     torch.manual_seed(config.train.seed)
     diffusion = build_diffusion(config, conditioning).to(world.device)
     check_batch_fits(config, diffusion, conditioning, precision)
-    objective = (
-        Restoring(diffusion, config.model.damage)
-        if conditioning.damage
-        else Denoising(config, diffusion, conditioning)
-    )
+    objective: Objective
+    if conditioning.damage:
+        objective = Restoring(diffusion, config.model.damage)
+    elif config.model.distilled:
+        teacher = None if resumed else source
+        objective = Distilling(config, diffusion, conditioning, teacher, precision)
+    else:
+        objective = Denoising(config, diffusion, conditioning)
     trainer = Trainer(objective, conditioning, data, run, world, precision)
     if resumed:
         trainer.resume(resumed)
@@ -120,7 +128,10 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
 
     processes = f", {world.size} processes" if world.size > 1 else ""
     log.info(describe(config, diffusion.backbone, conditioning))
-    if config.has_bands and not resumed and (push := config.generate.autoguidance) > 1:
+    if config.model.distilled:
+        folded = (f"{x}={config.get(x):g}" for x in GUIDANCE_KEYS if config.get(x) not in (None, 1))
+        log.info(f"Distilling, with {', '.join(folded) or 'no guidance'} folded in")
+    elif config.has_bands and not resumed and (push := config.generate.autoguidance) > 1:
         log.info(f"Sampling: autoguidance {push:g}, which sharpens notes and other detail")
     log.info(f"Device: {world.device.type}, {trainer.precision}{processes}")
     limits = {"steps": config.train.n_iters, "min": config.train.max_minutes}

@@ -1,12 +1,14 @@
 """What a run minimises. The trainer knows no more of a loss than this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 from unhiss.data.loader import Batch
 from unhiss.diffusion.diffusion import Diffusion
+from unhiss.training.distributed import World
+from unhiss.training.examples import training_plan
 
 
 class Objective(nn.Module):
@@ -19,6 +21,10 @@ class Objective(nn.Module):
     def __init__(self, diffusion: Diffusion) -> None:
         super().__init__()
         self.diffusion = diffusion
+
+    def plan(self, first: int, batch_size: int, world: World) -> Iterator[Sequence[int]]:
+        """This rank's examples for each pass, once `first` examples have been learnt from."""
+        return training_plan(first, batch_size, world)
 
     def inputs(self, batch: Batch, seed: int, is_training: bool) -> Any:
         """Tensors or Nones in tuples, drawn from `seed` and the examples' numbers alone."""
@@ -33,6 +39,10 @@ class Objective(nn.Module):
 
     def take_figures(self, total: Callable[..., list[float]]) -> dict[str, float]:
         """What to log of the steps since the last call. `total` sums values over the ranks."""
+        return {}
+
+    def frozen_weights(self) -> dict[str, Tensor]:
+        """Those that a checkpoint must hold although they never change."""
         return {}
 
     def other_weights(self) -> dict[str, nn.Parameter]:

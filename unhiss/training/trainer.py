@@ -26,7 +26,7 @@ from unhiss.storage.checkpoint import Checkpoint, Weights, plugins_of
 from unhiss.storage.run_folder import RunFolder
 from unhiss.training.averages import build_average
 from unhiss.training.distributed import World
-from unhiss.training.examples import example_sources, training_plan, validation_plan
+from unhiss.training.examples import example_sources, validation_plan
 from unhiss.training.fine_tuning import inherit_weights
 from unhiss.training.footprint import example_length
 from unhiss.training.objective import Objective
@@ -100,7 +100,7 @@ class Trainer:
         self.extra_snapshot = state["extra_snapshot"]
 
     def checkpoint(self) -> Checkpoint:
-        others = self.objective.other_weights()
+        others = self.objective.frozen_weights() | self.objective.other_weights()
         return Checkpoint(
             self.step,
             self.config,
@@ -132,7 +132,7 @@ class Trainer:
         workers = train.num_workers
         batches = load_batches(
             self._training,
-            training_plan(self.examples, train.batch_size_per_gpu, world),
+            self.objective.plan(self.examples, train.batch_size_per_gpu, world),
             world.device,
             (2 if world.device.type == "cuda" else 0) if workers is None else workers,
         )
@@ -222,6 +222,8 @@ class Trainer:
     def _are_early_weights_due(self) -> bool:
         """Bands need autoguidance, so a long run of them has stand-ins for its first previews."""
         has_bands = self.config.has_bands
+        if self.config.model.distilled:
+            return False
         if self.early_weights:
             return has_bands and self._used_before < _EARLY_SHARE <= self.used
         is_preview_near = has_bands and 3 * self.step >= self.config.train.iters_per_ckpt
