@@ -22,9 +22,6 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-import digit_peer
-from digit_judge import Judge
-
 from unhiss.inference.command import main as generate
 from unhiss.storage.run_folder import RunFolder
 
@@ -32,7 +29,7 @@ MINUTES, STEPS = (1, 2, 10), (1, 2, 4, 8, 32)
 _TRAIN = Path(__file__).parent.parent / "train.py"
 
 
-def train_ours(overrides: list[str], minutes: int, root: Path) -> Path:
+def train_ours(overrides: list[str], minutes: float, root: Path) -> Path:
     """Each budget has a run of its own, as the learning rate follows it."""
     budget = f"train.max_minutes={minutes}", f"train.root={root}", "generate.n_samples=0"
     subprocess.run(
@@ -50,6 +47,9 @@ def sample_ours(run: Path, folder: Path, *settings: str) -> Path:
 
 
 def main() -> None:
+    import digit_peer  # Here, so that gpu.py needs neither this peer nor, at first, the judge.
+    from digit_judge import Judge
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fsdd", type=Path, help="the folder of the dataset's recordings")
     parser.add_argument("--work", type=Path, default=Path("exp/digits"))

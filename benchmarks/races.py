@@ -5,11 +5,12 @@ Ours goes through the trainer and the public `Model`, loading and averaging incl
 
 import itertools
 import os
+import statistics
 import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ from torch.utils.data import DataLoader, Dataset
 import unhiss
 from unhiss.audio.format import build_mel
 from unhiss.configs.command_line import parse_jobs
-from unhiss.data.loader import load_batches
+from unhiss.data.loader import Batch, load_batches
 from unhiss.ema import KarrasEMA
 from unhiss.evaluation.copy_synthesis import griffin_lim
 from unhiss.models.wavenet import _Layer
@@ -37,9 +38,11 @@ from unhiss.training.trainer import Trainer
 
 DEVICE = choose_device()
 PRECISION = choose_precision("auto", DEVICE)
+_IS_CUDA = DEVICE.type == "cuda"
 Work = Callable[[], object]
 
 _FRAMES, _HOP, _RATE = 62, 256, 22_050  # The diffwave package's segment.
+_SAMPLED = 500 if _IS_CUDA else _FRAMES  # Frames. A sentence would keep a CPU for minutes.
 _WAVENET = (
     "experiment=ljspeech model.res_channels=64 model.skip_channels=64 "
     f"dataset.segment_length={_FRAMES * _HOP}"
@@ -50,7 +53,8 @@ DIGITS = "experiment=fsdd dataset.labels=folder dataset.holdout=[]"
 
 
 _PLAIN = "train.precision=fp32 train.compile=false generate.precision=fp32 generate.compile=false"
-_BATCH = 16 if DEVICE.type == "cuda" else 2  # diffwave's own is 16.
+_BATCH = 16 if _IS_CUDA else 2  # diffwave's own is 16.
+_ROUND_OF_SHAPES = 24 if _IS_CUDA else 8  # Steps, in which crops go through all their lengths.
 Side = Callable[[], Work]
 
 
@@ -144,6 +148,35 @@ def shares_of_a_step(overrides: str, steps: int) -> dict[str, float]:
     return {name: seconds / (time.perf_counter() - start) for name, seconds in spent.items()}
 
 
+def step_with_and_without_loading(overrides: str, seconds: float) -> tuple[float, float]:
+    """Seconds a step: as it trains, and with its batches already on the device. They take turns."""
+    trainer = trainer_for(overrides)
+    step, running, ready = trainer._step, trainer.steps(), []
+
+    def noted(batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            ready.append(batch)
+            yield batch
+
+    def timed(take_step: Callable[[Iterator[Batch]], None], seconds: float) -> float:
+        trainer._step, first, start = take_step, trainer.step, time.perf_counter()
+        while time.perf_counter() < start + seconds:
+            for _ in range(_ROUND_OF_SHAPES):
+                next(running)
+            trainer.take_steps()
+        return (time.perf_counter() - start) / (trainer.step - first)
+
+    timed(lambda batches: step(noted(batches)), 1e-3)
+    again = itertools.cycle(ready)
+    times = []
+    for _ in range(3):
+        timed(step, 1e-3)  # Uses up the batches that the workers made ahead.
+        times.append((timed(step, seconds / 6), timed(lambda _: step(again), seconds / 6)))
+    running.close()
+    loaded, unloaded = map(statistics.median, zip(*times, strict=True))
+    return loaded, unloaded
+
+
 def diffwave_network() -> nn.Module:
     warnings.simplefilter("ignore")  # It calls parts of torch that are deprecated.
     from diffwave.model import DiffWave
@@ -158,12 +191,17 @@ def diffwave_training() -> Work:
     optimizer = torch.optim.Adam(network.parameters(), 2e-4)
     noise = torch.randn(_BATCH, _FRAMES * _HOP, device=DEVICE)
     mel = torch.rand(_BATCH, 80, _FRAMES, device=DEVICE)
+    torch.backends.cudnn.benchmark = True  # As its own training sets it.
+    scaler = torch.amp.GradScaler(enabled=_IS_CUDA)
 
     def step() -> None:
         optimizer.zero_grad()
-        guess = network(noise, mel, torch.randint(50, [_BATCH], device=DEVICE))[:, 0]
-        (guess - noise).abs().mean().backward()
-        optimizer.step()
+        with torch.autocast("cuda", enabled=_IS_CUDA):
+            guess = network(noise, mel, torch.randint(50, [_BATCH], device=DEVICE))[:, 0]
+            loss = (guess - noise).abs().mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
 
     return step
 
@@ -172,7 +210,7 @@ def diffwave_sampling(is_fast: bool) -> Work:
     torch.save({"model": diffwave_network().state_dict()}, "weights.pt")
     from diffwave.inference import predict
 
-    work = partial(predict, torch.rand(80, _FRAMES), ".", device=DEVICE, fast_sampling=is_fast)
+    work = partial(predict, torch.rand(80, _SAMPLED), ".", device=DEVICE, fast_sampling=is_fast)
     work.warm_up = partial(work, fast_sampling=True)
     return work
 
@@ -234,7 +272,7 @@ def generate_command(argument: str, exit_code: int = 0) -> Work:
 
 def matrix_products() -> Work:
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[PRECISION]
-    size = 8192 if DEVICE.type == "cuda" else 2048
+    size = 8192 if _IS_CUDA else 2048
     return partial(torch.mm, *torch.randn(2, size, size, dtype=dtype, device=DEVICE))
 
 
@@ -255,11 +293,11 @@ RACES = {
     ),
     **{
         f"wavenet_{steps}": _race(
-            f"The same, sampling 0.7 s in {steps} steps",
+            f"The same, sampling {_SAMPLED * _HOP / _RATE:.1f} s in {steps} steps",
             sampling,
             f"{_WAVENET} {betas}",
             1,
-            _FRAMES,
+            _SAMPLED,
             rival_name="diffwave",
             rival=partial(diffwave_sampling, bool(betas)),
         )
@@ -276,7 +314,7 @@ RACES = {
         )
         for suffix, title, side, more in (
             ("", f"training step at a batch of {_BATCH // 2}", training, ()),
-            ("_sampling", "sampling 1 s", sampling, (1, 0, 50 if DEVICE.type == "cuda" else 2)),
+            ("_sampling", "sampling 1 s", sampling, (1, 0, 50 if _IS_CUDA else 2)),
         )
     },
     "frame": _race(

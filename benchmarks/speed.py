@@ -6,7 +6,8 @@ Each side of a race has a process of its own, so that its peak memory is its own
 they take turns, with the same threads. A time is the median of the rounds, with their range.
 
 races.py has the work and its sizes. Peers come from PyPI and run as they ship, which for diffwave
-is fp32. Our training steps include loading and averaging, while diffwave's batch is in memory.
+is fp32; on CUDA it trains with its faster `--fp16`. Our training steps include loading and
+averaging, while diffwave's batch is in memory.
 
 plain  Our code in eager fp32, without WaveNet's faster layers or the allocator setting.
 ratio  The other side's time over ours. `CXX=false` gives WaveNet's without its fused layer.
@@ -73,7 +74,7 @@ def serve(pipe: Connection, race: str, side: str) -> None:
 
     with scratch_folder():
         work = getattr(RACES[race], side)()
-        for _ in range(3 if DEVICE.type == "cuda" else 2):
+        for _ in range(4 if DEVICE.type == "cuda" else 2):
             seconds = timed(getattr(work, "warm_up", work), 1)
         if hasattr(work, "warm_up") and seconds < 0.5:  # The whole is quick too.
             seconds = timed(work, 1)
@@ -128,7 +129,8 @@ def describe(pipe: Connection) -> None:
         key: (race.title, race.rival_name, [side for side in _SIDES if getattr(race, side)])
         for key, race in RACES.items()
     }
-    pipe.send((f"{name}, {torch.get_num_threads()} threads, {PRECISION}", races))
+    threads = torch.get_num_threads()
+    pipe.send((f"{name}, {threads} threads, {PRECISION}, torch {torch.__version__}", races))
 
 
 def measure_shares(pipe: Connection) -> None:
@@ -139,25 +141,21 @@ def measure_shares(pipe: Connection) -> None:
         pipe.send(shares_of_a_step(f"{DIGITS} train.max_minutes=10", steps))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("races", nargs="*", help="all, if none is named")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
+def report(names: Sequence[str], rounds: int) -> None:
     machine, races = start(describe).recv()
     known = [*races, "shares"]
-    if unknown := set(arguments.races) - set(known):
-        parser.error(f"there is no race {unknown.pop()}; choose from {', '.join(known)}")
+    if unknown := set(names) - set(known):
+        sys.exit(f"There is no race {unknown.pop()}. Choose from {', '.join(known)}.")
     print(f"{machine}\n")
     print("| Work | Ours | Ours, plain | Against | Ratio | Plain's ratio | Share |")
     print("|---|---|---|---|---|---|---|", flush=True)
-    for name in arguments.races or known:
+    for name in names or known:
         if name == "shares":
             shares = start(measure_shares).recv()
             print("\nOf a `frame_small` step:", *(f"{x} {y:.1%};" for x, y in shares.items()))
             continue
         title, rival_name, sides = races[name]
-        ours, plain, rival, products = map(run(name, sides, arguments.rounds).get, _SIDES)
+        ours, plain, rival, products = map(run(name, sides, rounds).get, _SIDES)
         ratios = [f"{rival.median / one.median:.2f}" if one else "" for one in (ours, plain)]
         share = ""
         if products:
@@ -166,6 +164,14 @@ def main() -> None:
             share = f"{rate / top_rate:.0%} of {top_rate / 1e9:,.0f} GFLOP/s"
         cells = title, ours, plain or "", f"{rival_name}: {rival}", *ratios, share
         print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("races", nargs="*", help="all, if none is named")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    report(arguments.races, arguments.rounds)
 
 
 if __name__ == "__main__":
