@@ -3,6 +3,7 @@
 Bands are fixed in Hz and frames in seconds, so audio at any rate is restored without resampling.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -64,7 +65,7 @@ class Masking(Representation):
         scale = (own.mean(2, keepdim=True) + 1e-20).sqrt()
         spectrum = spectrum / scale
         is_known = self.bank.filters @ self.hertz(self.stft.bins) <= cutoffs[:, None, None]
-        levels = self._levels(power_of(spectrum)).where(is_known, torch.tensor(FLOOR).log())
+        levels = self._levels(power_of(spectrum)).where(is_known, math.log(FLOOR))
         return Analysis(spectrum, scale, levels, is_known)
 
     def hertz(self, bins: int) -> Tensor:

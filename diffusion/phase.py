@@ -11,7 +11,7 @@ from torch import Tensor
 
 from unhiss.audio.mel import LogMel
 from unhiss.audio.stft import Stft
-from unhiss.diffusion.filter_banks import FilterBank
+from unhiss.diffusion.filter_banks import FilterBank, banded
 
 _MOMENTUM = 0.99
 _PULL = 0.05  # Towards a first guess, from which momentum alone would let the phase drift.
@@ -195,25 +195,29 @@ def mel_projection(bank: LogMel | FilterBank, estimate: Tensor, levels: Tensor |
     is_covered = filters.any(1)
     shares = bank.shares.T * is_covered
 
-    def fit(magnitudes: Tensor, bands: Tensor, filters: Tensor, shares: Tensor) -> Tensor:
-        ratios = bands / (magnitudes @ filters).clamp_(min=1e-12)
-        return magnitudes.addcmul_(magnitudes, (ratios - 1) @ shares)
+    def fitting(filters: Tensor, shares: Tensor, bands: Tensor) -> Callable[[Tensor], Tensor]:
+        pool, spread = banded(filters), banded(shares)
 
-    bands = estimate @ filters if levels is None else levels.mT
-    for _ in range(2):
-        estimate = fit(estimate, bands, filters, shares)
+        def fit(magnitudes: Tensor) -> Tensor:
+            ratios = bands / pool(magnitudes).clamp_(min=1e-12)
+            return magnitudes.addcmul_(magnitudes, spread(ratios - 1))
+
+        return fit
+
+    fit_all = fitting(filters, shares, banded(filters)(estimate) if levels is None else levels.mT)
+    estimate = fit_all(fit_all(estimate))
 
     @functools.lru_cache(1)
-    def below(bins: int) -> tuple[Tensor, ...]:
+    def below(bins: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         if bins == len(filters):
-            return estimate, bands, filters, shares
+            return estimate, fit_all
         low, used = estimate[..., :bins].contiguous(), filters[:bins].any(0)
         # The last bands reach beyond these bins, so all levels are the fitted estimate's.
-        return low, low @ filters[:bins, used], filters[:bins, used], shares[used, :bins]
+        return low, fitting(filters[:bins, used], shares[used, :bins], low @ filters[:bins, used])
 
     def steer(current: Tensor, done: float) -> Tensor:
-        start, *low = below(bins := current.shape[-1])
-        return fit(start.lerp(current, done * is_covered[:bins]), *low)
+        start, fit = below(bins := current.shape[-1])
+        return fit(start.lerp(current, done * is_covered[:bins]))
 
     return steer
 
@@ -234,7 +238,8 @@ class _Frames:
         self.start, self.bins, self._count = self._size // 2, self._size // 2 + 1, count
         spare = stft.filter_length - len(stft.window)
         self._window = F.pad(stft.window, (spare // 2, spare - spare // 2))[::divisor].contiguous()
-        weights = self._add(self._window.square().expand(count, -1))
+        self._parts = self._window.split(self._hop)
+        weights = self._add(self._window.expand(count, -1))
         inside = slice(self.start, self.start + length // divisor)
         self._gain = torch.zeros_like(weights)
         self._gain[inside] = 1 / weights[inside].clamp(min=1e-3)
@@ -251,7 +256,7 @@ class _Frames:
         return torch.fft.rfft(frames * self._window)
 
     def overlap(self, spectrum: Tensor) -> Tensor:
-        padded = self._add(torch.fft.irfft(spectrum, self._size).mul_(self._window))
+        padded = self._add(torch.fft.irfft(spectrum, self._size))
         padded *= self._gain
         if self._tie is not None:
             padded = self._tie @ padded
@@ -261,8 +266,9 @@ class _Frames:
         return padded
 
     def _add(self, frames: Tensor) -> Tensor:
-        parts = frames.split(self._hop, dim=-1)
-        total = frames.new_zeros(*frames.shape[:-2], self._count + len(parts), self._hop)
-        for delay, part in enumerate(parts):
-            total[..., delay : delay + self._count, : part.shape[-1]] += part
+        """Window and overlap them."""
+        total = frames.new_zeros(*frames.shape[:-2], self._count + len(self._parts), self._hop)
+        for delay, window in enumerate(self._parts):
+            part = frames.narrow(-1, delay * self._hop, width := window.shape[0])
+            total[..., delay : delay + self._count, :width].addcmul_(part, window)
         return total.flatten(-2)

@@ -14,12 +14,15 @@ from unhiss.diffusion.phase import (
     LOW_BANDS_FIRST,
     WHOLE_BAND,
     Given,
+    Steering,
     mel_projection,
     quick_stages,
     retrieve_phase,
+    steady_partials,
 )
 
 _SIDE_TIE = [[2, 1, 1], [1, 2, -1], [1, -1, 2]]
+_REVISION = ((1, 16),)  # On a few frames, narrower stages would save nothing.
 
 
 class Representation(nn.Module):
@@ -203,24 +206,43 @@ class Magnitudes(_Spectral):
     def _synthesise(
         self, features: Tensor, length: int, mel: Tensor | None, given: Given | None
     ) -> Tensor:
-        magnitudes = features.clamp(min=0) ** (1 / self.exponent)
-        magnitudes = rearrange(magnitudes, "b (c f) t -> b c f t", f=self.stft.bins)
+        magnitudes, steer, tie = self._wanted(features, mel)
+        stages = quick_stages(self.stft) if steer is None else LOW_BANDS_FIRST
         if given:
             guess = None if given.first_guess is None else _with_side(given.first_guess)
             given = Given(_with_side(given.audio), given.weight, guess)
-        # The nearest three signals of which the last is the difference of the others.
-        tie = features.new_tensor(_SIDE_TIE) / 3 if self.channels == 2 else None
-        stages, steer = quick_stages(self.stft), None
-        if self.log_mel is not None and mel is not None:
-            magnitudes, stages = magnitudes * self._envelope(mel), LOW_BANDS_FIRST
-            bands = self.log_mel.bands(mel[:, None]) if self._must_fit_mel else None
-            steer = mel_projection(self.log_mel, magnitudes, bands)
         if given and steer is None:
             stages = WHOLE_BAND
         elif tie is not None:  # Three signals take longer to agree.
             stages = [(divisor, 3 * iterations) for divisor, iterations in stages]
         audio = retrieve_phase(self.stft, magnitudes, length, stages, steer, given, tie)
         return audio[:, : self.channels]
+
+    def revise(self, x: Tensor, mel: Tensor, draft: Given | None) -> Tensor:
+        """Audio up to the end of the last frame's window, going on from a `draft` of its start."""
+        magnitudes, steer, tie = self._wanted(x * self.std + self.mean, mel)
+        length = (x.shape[-1] - 1) * self.stft.hop_length + -(-self.stft.filter_length // 2)
+        start = None
+        if draft:
+            draft = Given(_with_side(draft.audio), draft.weight)
+            whole = Given(draft.audio, torch.ones_like(draft.weight))
+            start = steady_partials(self.stft, magnitudes, whole)
+        audio = retrieve_phase(self.stft, magnitudes, length, _REVISION, steer, draft, tie, start)
+        return audio[:, : self.channels]
+
+    def _wanted(
+        self, features: Tensor, mel: Tensor | None
+    ) -> tuple[Tensor, Steering | None, Tensor | None]:
+        """The magnitudes, and how `retrieve_phase` is to steer and tie them."""
+        magnitudes = features.clamp(min=0) ** (1 / self.exponent)
+        magnitudes = rearrange(magnitudes, "b (c f) t -> b c f t", f=self.stft.bins)
+        # The nearest three signals of which the last is the difference of the others.
+        tie = features.new_tensor(_SIDE_TIE) / 3 if self.channels == 2 else None
+        if self.log_mel is None or mel is None:
+            return magnitudes, None, tie
+        magnitudes = magnitudes * self._envelope(mel)
+        bands = self.log_mel.bands(mel[:, None]) if self._must_fit_mel else None
+        return magnitudes, mel_projection(self.log_mel, magnitudes, bands), tie
 
 
 def _with_side(audio: Tensor) -> Tensor:

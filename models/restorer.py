@@ -10,7 +10,7 @@ from unhiss.models.embedding import TIME_FEATURES, embed_time, rotary_turns, sin
 from unhiss.models.frame import HEAD_WIDTH, Block, matrices_for_muon, time_mlp, zeroed
 
 _CHANNELS, _GROUP = 12, 4  # For each band; and the bands that a token reads and writes together.
-_NOISE_QUANTILE = 0.2
+_QUIET_PART = 5  # The noise is the level that one frame in so many stays below.
 
 
 class Restorer(nn.Module):
@@ -59,7 +59,7 @@ class Restorer(nn.Module):
 
 def _views(levels: Tensor) -> Tensor:
     """[B, frames, bands, 4]: each level as it is, and against the noise, its band and its frame."""
-    noise = levels.kthvalue(1 + int(_NOISE_QUANTILE * levels.shape[-1]), keepdim=True).values
+    noise = levels.kthvalue(1 + levels.shape[-1] // _QUIET_PART, keepdim=True).values
     usual = levels.exp().mean(-1, keepdim=True).log()
     views = (levels + 4) / 4, (levels - noise - 1.5) / 2, (levels - usual + 2) / 2
     return (

@@ -36,6 +36,24 @@ def ratio(clean, result):
     return si_sdr(torch.as_tensor(clean), torch.as_tensor(result), RATE)
 
 
+def streamed(model, audio, size=333, rate=RATE):
+    """The joined stream, which must trail its input by `latency` at most."""
+    read, chunks, delays = [0], [], []
+
+    def parts():
+        for part in torch.as_tensor(audio).split(size, -1):
+            read[0] += part.shape[-1]
+            yield part
+
+    result_rate = model.generate(input=np.zeros(rate // 100), input_rate=rate).shape[-1] * 100
+    for chunk in model.stream(input=parts(), input_rate=rate):
+        delays.append(read[0] / rate - sum(x.shape[-1] for x in chunks) / result_rate)
+        chunks.append(chunk[0])
+    assert max(delays) <= model.latency + (size - 1) / rate + 1e-9
+    assert max(delays) >= min(0.99 * model.latency, read[0] / rate)
+    return torch.cat(chunks, -1)
+
+
 @pytest.fixture(scope="module")
 def studio(tmp_path_factory, write_audio, new_project):
     root = tmp_path_factory.mktemp("studio")
@@ -100,6 +118,38 @@ def test_any_rate_and_length_lines_up(model, rate, length):
         assert ratio(clean, result[0]) > ratio(clean, hissing(clean)) + 4
 
 
+def test_a_stream_is_nearly_as_clean_however_it_is_cut(model):
+    clean = syllables(9)
+    result, whole = streamed(model, hissing(clean), 1), model.generate(input=hissing(clean))[0, 0]
+    assert model.latency == 0.1 and result.shape == (1, RATE)
+    assert ratio(clean, result[0]) > ratio(clean, whole) - 1.5
+    assert torch.equal(result, streamed(model, hissing(clean), 5000))
+
+
+@pytest.mark.parametrize(("rate", "length"), [(5000, 1500), (11_000, 1), (44_100, 9001)])
+def test_a_stream_at_any_rate_and_length_lines_up(model, rate, length):
+    noisy = torch.tensor(np.stack([hissing(syllables(x, 2))[:length] for x in (8, 9)]))
+    assert streamed(model, noisy, rate=rate).shape == (2, length)
+    untouched = model.stream(input=noisy.split(777, 1), input_rate=rate, strength=0)
+    torch.testing.assert_close(torch.cat(list(untouched), -1)[0], noisy)
+
+
+@pytest.mark.parametrize(
+    ("second", "said"),
+    [
+        (np.zeros((2, 9)), "Chunk 2 of input has 2 channels, and those before it had 1"),
+        (np.full(9, np.nan), "Chunk 2 of input holds NaN"),
+        (np.zeros(0), "Chunk 2 of input is empty"),
+        (np.zeros((99, 1)), r"Chunk 2 of input has shape \(99, 1\)"),
+        (np.zeros(9, np.int16), "Chunk 2 of input must be .* floats"),
+        (np.full(9, 32_000.0), "Chunk 2 of input reaches 3.2e.04"),
+    ],
+)
+def test_bad_chunks_are_named(model, second, said):
+    with pytest.raises(unhiss.InputError, match=said):
+        list(model.stream(input=[np.zeros(9), second]))
+
+
 def test_a_folder_keeps_its_names_and_an_export_sounds_the_same(
     denoiser, model, tmp_path, write_audio
 ):
@@ -145,11 +195,15 @@ def test_highs_come_back_over_an_untouched_low_band(studio):
     (project := studio("upsample")).train("train.n_iters=80")
     clean = syllables(9, 2)
     low = soxr.resample(clean, RATE, RATE // 2)
-    result = unhiss.load(project.run()).generate(input=low, input_rate=RATE // 2)[0, 0].numpy()
-    real, ours = np.fft.rfft([clean, result])
-    bins = np.fft.rfftfreq(len(clean), 1 / RATE)
-    assert np.linalg.norm((real - ours)[bins < 1750]) < 0.01 * np.linalg.norm(real)
-    assert 0.4 < np.linalg.norm(ours[bins > 2200]) / np.linalg.norm(real[bins > 2200]) < 2.5
+    model, bins = unhiss.load(project.run()), np.fft.rfftfreq(len(clean), 1 / RATE)
+    for result in (
+        model.generate(input=low, input_rate=RATE // 2)[0, 0],
+        streamed(model, low, rate=RATE // 2)[0],
+        streamed(model, soxr.resample(low, RATE // 2, RATE))[0],  # It has to find the cutoff.
+    ):
+        real, ours = np.fft.rfft([clean, result.numpy()])
+        assert np.linalg.norm((real - ours)[bins < 1750]) < 0.01 * np.linalg.norm(real)
+        assert 0.4 < np.linalg.norm(ours[bins > 2200]) / np.linalg.norm(real[bins > 2200]) < 2.5
 
 
 def test_mended_peaks_may_pass_full_scale_and_keep_the_level(studio, tmp_path, write_audio, capsys):
@@ -163,6 +217,11 @@ def test_mended_peaks_may_pass_full_scale_and_keep_the_level(studio, tmp_path, w
     low = write_audio(tmp_path / "low.wav", soxr.resample(syllables(9), RATE, 4000), 4000)
     project.generate(f"generate.input={low}", f"generate.output_dir={tmp_path / 'out'}")
     assert re.search(r"low.wav: adding highs above 1.[89] kHz", capsys.readouterr().out)
+
+    model, hot = unhiss.load(project.run()), (8 * syllables(9)).clip(-1, 1)
+    assert streamed(model, hot).abs().max() > 1.2
+    (broken := syllables(9))[3600:3660] = 0
+    assert ratio(syllables(9)[3600:3660], streamed(model, broken)[0, 3600:3660]) > 5
 
 
 @pytest.fixture

@@ -14,13 +14,15 @@ from unhiss.conditioning.mel_range import diagnose_range, measure_range, restyle
 from unhiss.configs.schema import Config
 from unhiss.data.decode import UnusableAudio, diagnose, read_conformed
 from unhiss.data.files import FileFinder, find_files
-from unhiss.data.mel_files import MEL_SUFFIXES, MelFiles, mel_stem
+from unhiss.data.mel_files import MEL_SUFFIXES, MelFiles, as_mels, mel_stem
 from unhiss.data.segments import PEAK
-from unhiss.editing.tracks import Track
+from unhiss.editing.backlog import Backlog
+from unhiss.editing.tracks import LiveTrack, Track
 from unhiss.errors import InputError, abridge
 from unhiss.paths import user_path
 
 _MOST_DIAGNOSES = 3
+_FRAMES_FOR_A_RANGE = 400  # Of a stream. Fewer may all be a pause.
 _LOUDEST_BAND = 1e12  # Beyond this, squares overflow.
 
 
@@ -49,21 +51,63 @@ class MelReader:
             if is_padding.any():
                 warnings.warn(f"{source} ends in frames of zeros, taken as silence.", stacklevel=2)
                 mels = mels.masked_fill(is_padding, math.log(self._theirs.style.floor))
+        self._check_range(mels, source)
+        return [
+            Track.whole(self._own.convert(mel, self._theirs), self._audio, self._theirs.offset)
+            for mel in mels
+        ]
+
+    def from_chunks(self, chunks: Iterable[tuple[str, Tensor | np.ndarray]]) -> LiveTrack:
+        """From chunks and their names. None is read before its frames are needed."""
+        backlog = Backlog(self._checked(chunks))
+
+        def take(count: int) -> Tensor:
+            return self._own.convert(backlog.take(count), self._theirs)
+
+        return LiveTrack(take, self._audio, self._theirs.offset)
+
+    def _checked(self, chunks: Iterable[tuple[str, Tensor | np.ndarray]]) -> Iterator[Tensor]:
+        n_mels, axes = self._config.dataset.n_mels, self._config.generate.mel_axes
+        opening, has_warned = torch.zeros(1, n_mels, 0), False
+        for name, chunk in chunks:
+            if chunk.ndim == 1:  # One frame.
+                chunk = chunk[None] if axes == "frames_first" else chunk[:, None]
+            elif axes == "auto" and chunk.ndim:  # The first chunk decides for all.
+                is_turned = chunk.shape[-1] == n_mels != chunk.shape[-2]
+                axes = "frames_first" if is_turned else "bins_first"
+            mels = as_mels(chunk, n_mels, name, axes)
+            if len(mels) > 1:
+                raise InputError(f"{name} is a batch of {len(mels)}. Stream each mel by itself.")
+            if self._theirs.style.zero == 0 and (is_padding := (mels == 0).all(1, True)).any():
+                if not has_warned:
+                    warnings.warn(f"{name} has frames of zeros, taken as silence.", stacklevel=2)
+                mels = mels.masked_fill(is_padding, math.log(self._theirs.style.floor))
+                has_warned = True
+            if self._is_too_loud(mels):
+                self._check_range(mels, name)
+            if room := _FRAMES_FOR_A_RANGE - opening.shape[-1]:
+                opening = torch.cat([opening, mels[..., :room]], -1)
+                if opening.shape[-1] == _FRAMES_FOR_A_RANGE:
+                    self._check_range(opening, "mel")
+            yield mels[0]
+        if opening.shape[-1] < _FRAMES_FOR_A_RANGE:
+            self._check_range(opening, "mel")
+
+    def _is_too_loud(self, mels: Tensor) -> bool:
+        return bool(self._theirs.bands(mels.max()) > _LOUDEST_BAND)
+
+    def _check_range(self, mels: Tensor, source: str) -> None:
         found = measure_range(mels)
         if found and self._theirs.style != self._own.style:
             found = list(restyle((found[0], found[1]), self._theirs, self._own))
         diagnosis = diagnose_range(found, self._trained, self._settings)
-        if self._theirs.bands(mels.max()) > _LOUDEST_BAND:
+        if self._is_too_loud(mels):
             raise InputError(f"{source} is far too loud: {diagnosis or 'check its scaling.'}")
         if diagnosis:
             # A folder's files usually share one fault, so only the first few spell it out.
             self._odd += 1
             reason = f": {diagnosis}" if self._odd <= _MOST_DIAGNOSES else " too."
             warnings.warn(f"{source} may sound wrong{reason}", stacklevel=2)
-        return [
-            Track.whole(self._own.convert(mel, self._theirs), self._audio, self._theirs.offset)
-            for mel in mels
-        ]
 
     def from_recording(self, path: Path) -> Track:
         def blocks() -> Iterator[Tensor]:

@@ -32,11 +32,7 @@ class Recording:
     format: str  # The smallest `generate.format` that holds it as it is.
 
     def known_up_to(self, model_rate: int, adds_highs: bool) -> float:
-        """The Hz above which a model is told nothing. Infinite if it gets its whole band."""
-        cutoff = self.cutoff if adds_highs else math.inf
-        if self.rate < model_rate:
-            return min(cutoff, _PASSBAND * self.rate)
-        return cutoff if cutoff < _PASSBAND * model_rate else math.inf
+        return known_up_to(self.cutoff, self.rate, model_rate, adds_highs)
 
     @classmethod
     def read(cls, path: Path) -> "Recording":
@@ -61,23 +57,51 @@ class Recording:
 
     @classmethod
     def _surveyed(cls, blocks: Callable[[], Iterable[Tensor]], rate: int) -> "Recording":
-        stft = Stft(size := 4 * usual_window(rate), size // 2, size)
-        power, length, formats = torch.zeros(stft.bins, dtype=torch.float64), 0, set()
-        peaks = counts = torch.zeros(1, 2)
+        survey, formats = Survey(rate), set()
         for block in blocks():
-            spectrum = stft(block).abs().square()
-            # A block's own ends would add highs that the recording does not have.
-            power += (spectrum[..., 1:-2] if spectrum.shape[-1] > 3 or length else spectrum).sum(
-                (0, 2)
-            )
-            sides = torch.stack([-block, block], 1)
-            higher = peaks.maximum(sides.amax(-1))
-            near = higher * (1 - CLIP_TOLERANCE)
-            is_flat = (sides[..., 1:] >= near[..., None]) & (sides[..., :-1] >= near[..., None])
-            peaks, counts = higher, counts * (peaks >= near) + is_flat.sum(-1)
+            survey.add_spectrum(block)
+            survey.add_levels(block)
             formats.add(Source(block, rate, "").exact_format())
-            length += block.shape[1]
-        is_clipped = (counts >= max(_FEWEST_CLIPPED, _LEAST_CLIPPED_SHARE * length)) & (peaks > 0)
-        clips_at = peaks.where(is_clipped, torch.inf) * torch.tensor([-1, 1])
-        cutoff, kind = find_cutoff(power.numpy(), rate), max(formats, key=EXACT_FORMATS.index)
-        return cls(blocks, rate, len(peaks), length, cutoff, clips_at, kind)
+        clips_at, kind = survey.clips_at(), max(formats, key=EXACT_FORMATS.index)
+        return cls(blocks, rate, len(clips_at), survey.length, survey.cutoff(), clips_at, kind)
+
+
+def known_up_to(cutoff: float, rate: int, model_rate: int, adds_highs: bool) -> float:
+    """The Hz above which a model is told nothing. Infinite if it gets its whole band."""
+    cutoff = cutoff if adds_highs else math.inf
+    if rate < model_rate:
+        return min(cutoff, _PASSBAND * rate)
+    return cutoff if cutoff < _PASSBAND * model_rate else math.inf
+
+
+class Survey:
+    """The damage that shows in the blocks [channels, samples] so far."""
+
+    def __init__(self, rate: int) -> None:
+        self.stft = Stft(size := 4 * usual_window(rate), size // 2, size)
+        self._rate, self._power = rate, torch.zeros(self.stft.bins, dtype=torch.float64)
+        self._peaks = self._counts = torch.zeros(1, 2)
+        self.length = 0
+
+    def add_spectrum(self, block: Tensor) -> None:
+        """Only frames that lie inside it count, unless it is a whole recording and has none."""
+        spectrum = self.stft(block).abs().square()
+        # A block's own ends would add highs that the recording does not have.
+        has_more = spectrum.shape[-1] > 3 or self.length
+        self._power += (spectrum[..., 1:-2] if has_more else spectrum).sum((0, 2))
+
+    def add_levels(self, block: Tensor) -> None:
+        sides = torch.stack([-block, block], 1)
+        higher = self._peaks.maximum(sides.amax(-1))
+        near = higher * (1 - CLIP_TOLERANCE)
+        is_flat = (sides[..., 1:] >= near[..., None]) & (sides[..., :-1] >= near[..., None])
+        self._peaks, self._counts = higher, self._counts * (self._peaks >= near) + is_flat.sum(-1)
+        self.length += block.shape[1]
+
+    def cutoff(self) -> float:
+        return find_cutoff(self._power.numpy(), self._rate)
+
+    def clips_at(self) -> Tensor:
+        fewest = max(_FEWEST_CLIPPED, _LEAST_CLIPPED_SHARE * self.length)
+        is_clipped = (self._counts >= fewest) & (self._peaks > 0)
+        return self._peaks.where(is_clipped, torch.inf) * torch.tensor([-1, 1])

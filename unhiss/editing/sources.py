@@ -27,19 +27,27 @@ class Source(NamedTuple):
     def read(cls, path: Path) -> "Source":
         return cls(*read_audio(path), str(path))._within_scale()
 
-    @classmethod
-    def of(cls, values: Tensor | np.ndarray, rate: float) -> "Source":
+    @staticmethod
+    def checked(values: Tensor | np.ndarray, name: str) -> Tensor:
+        """Float32 [channels, samples] on the CPU."""
         if isinstance(values, np.ndarray) and values.dtype.kind == "f":
             values = torch.from_numpy(values.astype(np.float32))
         if not isinstance(values, Tensor) or not values.is_floating_point():
-            raise InputError("input must be a tensor or an array of floats, with full scale at 1.")
+            raise InputError(
+                f"{name} must be a tensor or an array of floats, with full scale at 1."
+            )
         audio = torch.atleast_2d(values.detach().to("cpu", torch.float32))
         if audio.ndim != 2 or len(audio) > MOST_CHANNELS or not audio.numel():
             raise InputError(
-                f"input has shape {tuple(values.shape)}. Pass [samples] or [channels, samples]."
+                f"{name} has shape {tuple(values.shape)}. Pass [samples] or [channels, samples]."
             )
         if not audio.isfinite().all():
-            raise InputError("input holds NaN or infinite samples. Set them to zero.")
+            raise InputError(f"{name} holds NaN or infinite samples. Set them to zero.")
+        return audio
+
+    @classmethod
+    def of(cls, values: Tensor | np.ndarray, rate: float) -> "Source":
+        audio = cls.checked(values, "input")
         if not isinstance(rate, Real) or not 1000 <= rate <= 3_000_000 or rate % 1:
             raise InputError(
                 f"input_rate={rate!r} is not a sampling rate. Give a whole number, in Hz."

@@ -1,7 +1,8 @@
 """Rendering frames that say what a whole sound is, such as a mel, at any length."""
 
+import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,7 +15,8 @@ BLOCKS_IN_A_CHUNK = 16
 _HEAD_WINDOWS = 2  # How gradually a window may leave the audio that it begins with.
 
 
-class Track(NamedTuple):
+@dataclass(eq=False)
+class Track:
     """The frames as the model takes them, and how the audio made from them should come out."""
 
     values: Tensor  # [features, frames]
@@ -30,6 +32,37 @@ class Track(NamedTuple):
     def frames(self, first: int, count: int) -> Tensor:
         """Beyond its ends, the outer frames repeat."""
         return self.values[:, (first + torch.arange(count)).clamp(0, self.values.shape[-1] - 1)]
+
+    def reach(self, count: int) -> int:
+        """How many of the first `count` frames there are."""
+        return min(count, self.values.shape[-1])
+
+    def blocks_in_a_chunk(self) -> int:
+        return BLOCKS_IN_A_CHUNK
+
+
+class LiveTrack(Track):
+    """It reads frames as they are reached, and forgets those that no window will see again.
+
+    `take` gives so many more frames, or fewer at the end.
+    """
+
+    def __init__(self, take: Callable[[int], Tensor], audio: AudioFormat, offset: int) -> None:
+        super().__init__(torch.zeros(0), 0, offset)
+        self._take, self._hop, self._memory = take, audio.hop_length, 4 * block_frames(audio)
+
+    def frames(self, first: int, count: int) -> Tensor:
+        return super().frames(first - (self.length // self._hop - self.values.shape[-1]), count)
+
+    def reach(self, count: int) -> int:
+        if (missing := count - self.length // self._hop) > 0:
+            new = self._take(missing)
+            self.values = torch.cat([self.values, new], -1)[:, -self._memory :]
+            self.length += new.shape[-1] * self._hop
+        return min(count, self.length // self._hop)
+
+    def blocks_in_a_chunk(self) -> int:
+        return 1
 
 
 def block_frames(audio: AudioFormat) -> int:
@@ -50,7 +83,7 @@ def render_track(
     """
     hop, block = audio.hop_length, block_frames(audio)
     edge = 1 + -(-audio.filter_length // (2 * hop))  # Frames before the first and after the last.
-    total, stride = track.values.shape[-1] + 2 * edge, BLOCKS_IN_A_CHUNK * block
+    stride = track.blocks_in_a_chunk() * block
     begin, margin = edge * hop - track.offset, block * hop
     chunker = Chunker(rows, audio.channels, margin)
 
@@ -58,7 +91,10 @@ def render_track(
         """Both windows are in phase here, so a short linear fade will do."""
         return torch.linspace(0, 1, min(most, audio.filter_length // 2))
 
-    for number, start in enumerate(range(0, total - edge + 1, stride)):
+    for number, start in enumerate(itertools.count(0, stride)):
+        total = track.reach(start + stride + block - edge) + 2 * edge  # As far as matters here.
+        if start > total - edge:
+            return
         first, last = max(0, start - block), min(total, start + stride + block)
         size = (last - first - 1) * hop + audio.filter_length % 2
         empty = torch.zeros(rows, audio.channels, size), torch.ones(size), torch.ones(size).bool()

@@ -22,6 +22,7 @@ from unhiss.configs.schema import Config, GenerateConfig
 from unhiss.configs.spans import spell_spans
 from unhiss.editing.sources import Source
 from unhiss.errors import InputError
+from unhiss.inference import live
 from unhiss.inference.controls import Control, controls_of, kind_of
 from unhiss.inference.instrument import export_instrument
 from unhiss.inference.pipeline import Pipeline
@@ -143,10 +144,31 @@ class Model:
     def stream(self, n_samples: int = 1, **arguments: Any) -> Iterator[Tensor]:
         """What `generate` returns, in chunks [n_samples, channels, samples] as they are made.
 
-        `seconds=math.inf` has no end.
+        `seconds=math.inf` has no end. A vocoder's `mel` and a restorer's `input` may be iterables
+        of chunks of any size, which the sound follows after `latency` seconds.
         """
+        if any(live.are_chunks(arguments.get(name)) for name in ("mel", "input")):
+            return (chunk[None] for chunk in self._follow(n_samples=n_samples, **arguments))
         plans = self._plans(n_samples=n_samples, **arguments)
         return in_float32(side_by_side(promptly(self._pipeline, plans)))
+
+    @property
+    def latency(self) -> float | None:
+        """The most seconds by which `stream` trails chunks of input. None if it takes none."""
+        return live.latency(self._pipeline)
+
+    def _follow(
+        self, input: Any = None, input_rate: int | None = None, mel: Any = None, **keys: Any
+    ) -> Iterator[Tensor]:
+        config, conditioning = self._settled(keys), self._pipeline.conditioning
+        if mel is not None:
+            conditioning.needs_paired("mel")
+        elif config.generate.mel_style or config.generate.mel_axes != "auto":
+            warn_of(["mel_style", "mel_axes"], "mel_", "no `mel` is given")
+        if conditioning.paired and (input is not None or input_rate is not None):
+            raise InputError("A vocoder takes chunks as `mel`. Drop input and input_rate.")
+        chunks = input if mel is None else mel
+        return live.follow(self._pipeline, self._request(config), config, chunks, input_rate)
 
     def _plans(
         self,
