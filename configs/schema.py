@@ -578,10 +578,9 @@ class Config:
 
     def parts(self) -> Iterator[tuple[str, str]]:
         """The kind and the name of each part that a plugin could have brought."""
-        for name, declared in BUILT_IN_KEYS.items():
-            if kind := declared.rule.part:
-                value = self.get(name)
-                yield from ((kind, x) for x in (value if isinstance(value, list) else [value]))
+        for name, kind in _KINDS_OF_PART.items():
+            value = self.get(name)
+            yield from ((kind, x) for x in (value if isinstance(value, list) else [value]))
 
     def uses(self, name: str) -> bool:
         """Whether the chosen parts and process take the key `name`."""
@@ -714,4 +713,5 @@ def dotted(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
 
 _SECTIONS = {x.name: x.type for x in dataclasses.fields(Config) if x.name != "added"}
 BUILT_IN_KEYS = {x.name: x for section in _SECTIONS.items() for x in keys_of(*section)}
+_KINDS_OF_PART = {name: x.rule.part for name, x in BUILT_IN_KEYS.items() if x.rule.part}
 KEYS: Mapping[str, Key] = ChainMap(BUILT_IN_KEYS, OPTIONS)
