@@ -51,6 +51,10 @@ def is_instrument(export: object) -> bool:
     return str(export).lower().endswith(".sfz")
 
 
+def is_graph(export: object) -> bool:
+    return str(export).lower().endswith(".onnx")
+
+
 def network_keys(config: Config) -> list[str]:
     """Those that the weights depend on, with the ones that the config's plugins added."""
     added = (name for name in config.settings() if name not in BUILT_IN_KEYS)

@@ -58,7 +58,7 @@ class Bands(Compact):
         self, features: Tensor, length: int, mel: Tensor | None, given: Given | None
     ) -> Tensor:
         if given is None:
-            groups = features.split(max(1, _FRAMES_AT_ONCE // features.shape[-1]))
+            groups = features.split(torch.sym_max(1, _FRAMES_AT_ONCE // features.shape[-1]))
             return torch.cat([self._render(group, length, None) for group in groups])
         # Only what is free needs decoding, with a window or two around it.
         hop, reach, audio = self.stft.hop_length, 2 * self.stft.filter_length, given.audio.clone()

@@ -47,12 +47,9 @@ class Beats(Compact):
         """[features, frames] -> [channels, length], whose end leads into its start."""
         features, margin = (x * self.std + self.mean).float().cpu(), self._margin
         count, padded = features.shape[-1], length + 2 * margin
-        wanted = np.arange(self.bands.stft.frames(padded)) * self._hop - margin
-        samples = self._samples(count // self.frames_in_a_step, length)
-        turned = (wanted - samples[0]) % length + samples[0]
-        places = np.interp(turned, [*samples, samples[0] + length], np.arange(count + 1))
-        wrapped = torch.cat([features, features[:, :1]], 1)
-        frames = between_frames(wrapped, torch.from_numpy(places).float())
+        wanted = torch.arange(self.bands.stft.frames(padded)) * self._hop - margin
+        places = self._places(wanted, count // self.frames_in_a_step, length)
+        frames = between_frames(torch.cat([features, features[:, :1]], 1), places)
         audio = self.bands.decode(frames[None], padded)[0]
         # The end fades into the very samples that came before the start.
         join = min(margin, round(_JOIN_SECONDS * self.rate))
@@ -68,6 +65,16 @@ class Beats(Compact):
         ends = [-_LEAD * kept, _KEPT_AFTER * kept, step - _LEAD * kept]
         within = np.interp(shares, [-_LEAD, _KEPT_AFTER, 1 - _LEAD], ends)
         return (np.arange(steps)[:, None] * step + within).ravel()
+
+    def _places(self, samples: Tensor, steps: int, length: int) -> Tensor:
+        """The inverse of `_samples`, around the loop."""
+        step, knee = torch.as_tensor(length).double() / steps, _LEAD + _KEPT_AFTER
+        kept = (1.5 * step).clamp(max=_USUAL_STEP * self.rate)
+        since = (samples + _LEAD * kept) % length
+        within = since - (number := (since / step).floor()) * step
+        late = (within - knee * kept).clamp(min=0)
+        shares = (within - late) / kept + (1 - knee) * late / (step - knee * kept)
+        return ((number + shares) * self.frames_in_a_step).float()
 
 
 def frames_in_a_step(rate: int, hop: int) -> int:

@@ -14,6 +14,7 @@ from unhiss.audio.stft import Stft, usual_window
 from unhiss.diffusion.attacks import power_of
 from unhiss.diffusion.filter_banks import FilterBank, between_frames
 from unhiss.diffusion.representations import Compact
+from unhiss.runtime.recurrence import recur
 
 PARTIALS, _NOISE_BANDS, _LOWEST_NOISE_HZ = 96, 32, 50
 BEND_ROW = PARTIALS + _NOISE_BANDS  # In semitones. The stiffness of a string follows it.
@@ -66,15 +67,21 @@ class Harmonics(Compact):
 
     def render(self, x: Tensor, length: int, note: float) -> Tensor:
         """[features, frames] -> [1, length], tuned so that the middle of its vibrato is `note`."""
-        features = (x * self.std + self.mean).float().cpu()
+        # Each note has noise of its own, or a chord's would add up like an echo.
+        white = torch.randn(length, generator=torch.Generator().manual_seed(round(note)))
+        return self.play(x, hertz_of(note), white)
+
+    def play(self, x: Tensor, hertz: float | Tensor, white: Tensor) -> Tensor:
+        """For as long as the noise `white` [samples] lasts, which it shapes."""
+        features, length = (x * self.std + self.mean).float().cpu(), len(white)
         levels = features[:BEND_ROW].clamp(min=0) ** (1 / self.exponent)
         amplitudes, noise = levels.split([PARTIALS, _NOISE_BANDS])
         weights = amplitudes.square().sum(0).sqrt() + 1e-12
         bend = features[BEND_ROW] - (features[BEND_ROW] * weights).sum() / weights.sum()
-        stiffness = (float(features[-1].median().clamp(min=0)) / _STIFFNESS_SCALE) ** 2
+        stiffness = (features[-1].median().clamp(min=0) / _STIFFNESS_SCALE) ** 2
         ratios = _ratios(stiffness * (stiffness >= _LEAST_STIFFNESS))
 
-        times, hertz = self._times(length), hertz_of(note)
+        times = self._times(length)
         places = _places_among(times, torch.arange(0, length + _BLOCK, _BLOCK) / self.rate)
         amplitudes, ramp = (
             between_frames(amplitudes, places)[..., None],
@@ -85,13 +92,17 @@ class Harmonics(Compact):
             _BLOCK * (speeds.cumsum(0) - speeds),
             (_BLOCK * speeds[:, None] * ramp).float(),
         )
-        highest, audio = 0.49 / float(speeds.max()), torch.zeros_like(within)
-        for k, ratio in enumerate(ratios[ratios < highest].tolist()):
+
+        def with_partial(k: int, audio: Tensor) -> tuple[Tensor, None]:
+            ratio = ratios[k]
             # Schroeder's phases keep the peaks low.
             turns = (starts * ratio + k * (k + 1) / 32).frac().float()[:, None] + ratio * within
             level = amplitudes[k, :-1].lerp(amplitudes[k, 1:], ramp)
-            audio.addcmul_(turns.mul_(2 * math.pi).sin_(), level)
-        return (audio.flatten()[:length] + self._noise(noise, times, length, round(note)))[None]
+            return audio.addcmul_(turns.mul_(2 * math.pi).sin_(), level), None
+
+        count = (ratios < 0.49 / speeds.max()).sum()
+        audio, _ = recur(count, with_partial, torch.zeros_like(within))
+        return (audio.flatten()[:length] + self._noise(noise, times, white))[None]
 
     def _times(self, length: int) -> Tensor:
         seconds = length / self.rate
@@ -143,11 +154,10 @@ class Harmonics(Compact):
         low, high = (math.log10(x * (bins - 1)) for x in (2 * _LOWEST_NOISE_HZ / self.rate, 0.9))
         return FilterBank(torch.logspace(low, high, _NOISE_BANDS).tolist(), bins)
 
-    def _noise(self, levels: Tensor, times: Tensor, length: int, seed: int) -> Tensor:
-        """Each note has its own, or a chord's would add up like an echo."""
-        size = usual_window(self.rate)
+    def _noise(self, levels: Tensor, times: Tensor, white: Tensor) -> Tensor:
+        size, length = usual_window(self.rate), len(white)
         stft = Stft(2 * size, size // 8, size // 2)
-        white = stft(torch.randn(length, generator=torch.Generator().manual_seed(seed)))
+        white = stft(white)
         bank, at = self._noise_bank(stft.bins), torch.arange(white.shape[1]) * stft.hop_length
         power = between_frames(levels, _places_among(times, at / self.rate)).square()
         return stft.inverse(white * (stft.bins * bank.filters.T @ power).sqrt(), length)
@@ -177,7 +187,7 @@ def faded(audio: Tensor, rate: int) -> Tensor:
     return audio * (times / _FADE_IN).clamp(max=1) * (times.flip(0) / _FADE_OUT).clamp(max=1)
 
 
-def _ratios(stiffness: float) -> Tensor:
+def _ratios(stiffness: float | Tensor) -> Tensor:
     """Each partial over the first, for a stiff string (Fletcher 1964)."""
     numbers = torch.arange(1.0, PARTIALS + 1)
     return numbers * ((1 + stiffness * numbers**2) / (1 + stiffness)).sqrt()

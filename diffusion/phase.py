@@ -12,6 +12,7 @@ from torch import Tensor
 from unhiss.audio.mel import LogMel
 from unhiss.audio.stft import Stft
 from unhiss.diffusion.filter_banks import FilterBank, banded
+from unhiss.runtime.recurrence import recur
 
 _MOMENTUM = 0.99
 _PULL = 0.05  # Towards a first guess, from which momentum alone would let the phase drift.
@@ -72,20 +73,24 @@ def retrieve_phase(
         whole = start.mT.clone(memory_format=torch.contiguous_format)
     stages = _possible(stages, stft)
     done, total = 0, sum(iterations for _, iterations in stages)
+
+    def iterate(number: int, state: tuple[Tensor, Tensor]) -> tuple[tuple[Tensor, Tensor], None]:
+        spectrum, previous = state
+        consistent = frames.analyse(frames.overlap(spectrum))
+        momentum = _MOMENTUM * (number > 0)
+        ahead = torch.view_as_real(previous).lerp_(torch.view_as_real(consistent), 1 + momentum)
+        if guess is not None:
+            ahead = ahead.add(torch.view_as_real(guess[..., : frames.bins]), alpha=_PULL)
+        real, imaginary = ahead.unbind(-1)
+        size = (real * real).addcmul_(imaginary, imaginary).clamp_(min=1e-24).sqrt_()
+        target = steer(size, (done + number) / total) if steer else wanted[..., : frames.bins]
+        return (torch.view_as_complex(ahead) * (target / size), consistent), None
+
     for divisor, iterations in stages:
         frames = _Frames(stft, divisor, magnitudes.shape[-1], length, given, tie)
-        spectrum, previous = whole[..., : frames.bins], None
-        for _ in range(iterations):
-            consistent = torch.view_as_real(frames.analyse(frames.overlap(spectrum)))
-            ahead = consistent if previous is None else previous.lerp_(consistent, 1 + _MOMENTUM)
-            if guess is not None:
-                ahead = ahead.add(torch.view_as_real(guess[..., : frames.bins]), alpha=_PULL)
-            real, imaginary = ahead.unbind(-1)
-            size = (real * real).addcmul_(imaginary, imaginary).clamp_(min=1e-24).sqrt_()
-            target = steer(size, done / total) if steer else wanted[..., : frames.bins]
-            spectrum, previous = torch.view_as_complex(ahead) * (target / size), consistent
-            done += 1
-        whole[..., : frames.bins] = spectrum
+        low = whole[..., : frames.bins]
+        (spectrum, _), _ = recur(iterations, iterate, (low, low.contiguous()))
+        whole[..., : frames.bins], done = spectrum, done + iterations
     return frames.overlap(whole)[..., frames.start : frames.start + length]
 
 

@@ -6,6 +6,7 @@ Activations are [B, T, channels] throughout, so every convolution is one matrix 
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -67,7 +68,7 @@ class _Layer(nn.Module):
         self, state: Tensor, skips: Tensor, offset: Tensor, mel: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         length = state.shape[1]
-        reach = min(self.dilation, length)  # Any farther tap reads only zeros too.
+        reach: Any = torch.sym_min(self.dilation, length)  # Any farther tap reads only zeros too.
         centre = state + offset[:, None]
         padded = F.pad(centre, (0, 0, reach, reach))
         taps = torch.cat([padded[:, :length], centre, padded[:, -length:]], dim=-1)

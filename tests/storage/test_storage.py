@@ -76,7 +76,16 @@ def test_foreign_newer_and_pickled_files_are_refused_and_nothing_runs(trained, t
 
 def test_imports_point_one_way(repo):
     independent = ["data", "models", "diffusion", "ema"]
-    order = ["runtime", "audio", "configs", *independent, "editing", "conditioning", "storage"]
+    order = [
+        "runtime",
+        "onnx",
+        "audio",
+        "configs",
+        *independent,
+        "editing",
+        "conditioning",
+        "storage",
+    ]
     order += ["assembly", "inference", "reporting", "evaluation", "training", "playground"]
     package = repo / "unhiss"
     assert {path.parent.name for path in package.glob("*/__init__.py")} == set(order)

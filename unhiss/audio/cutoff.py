@@ -1,6 +1,10 @@
 """Where a recording's highs were cut off."""
 
+import math
+
 import numpy as np
+import torch
+from torch import Tensor
 
 LOWEST_CUTOFF = 1500  # Hz
 _STEPS = 24  # In an octave.
@@ -10,30 +14,41 @@ _LEAST_FALL_DB, _LEAST_DEPTH_DB, _KNEE_DB = 12, 25, 6
 
 def find_cutoff(power: np.ndarray, rate: int) -> float:
     """The Hz up to which a mean spectrum [bins] is intact. At most half of the rate."""
-    top, half = rate / 2, _STEPS // 2
-    octaves = np.arange(-_STEPS, _STEPS * np.log2(top / LOWEST_CUTOFF)) / _STEPS
-    if len(octaves) <= _STEPS + 1 or not power.any():
+    return float(cutoff_of(torch.from_numpy(power).double(), rate))
+
+
+def cutoff_of(power: Tensor, rate: int) -> Tensor:
+    """`find_cutoff`, with no branch on the spectrum, so that a graph can hold it."""
+    top, half = torch.tensor(rate / 2, dtype=power.dtype), _STEPS // 2
+    count = _STEPS + math.ceil(_STEPS * math.log2(rate / 2 / LOWEST_CUTOFF))
+    if count <= _STEPS + 1:
         return top
+    steps = torch.arange(count)
+    octaves = (steps.to(power.dtype) - _STEPS) / _STEPS
     hertz = LOWEST_CUTOFF * 2**octaves
     # Each step's mean, from the top down, as a sum from below would drown the quiet end.
-    above = power[::-1].cumsum()[::-1]
-    edges = np.interp(
-        hertz * 2 ** np.array([[-0.5 / _STEPS], [0.5 / _STEPS]]),
-        np.linspace(0, top, len(power)),
-        above,
+    above = power.flip(0).cumsum(0).flip(0)
+    places = (torch.stack([hertz / 2 ** (0.5 / _STEPS), hertz * 2 ** (0.5 / _STEPS)]) / top).clamp(
+        max=1
     )
-    levels = 10 * np.log10((edges[0] - edges[1]) / hertz + 1e-14 * power.max()) + _TILT_DB * octaves
+    places = places * (len(power) - 1)
+    lower, upper = above[places.long()].lerp(above[places.ceil().long()], places.frac())
+    levels = (
+        10 * ((lower - upper) / hertz + 1e-14 * power.max() + 1e-300).log10() + _TILT_DB * octaves
+    )
 
-    def fall(step: int) -> float:
-        below, beyond = levels[step - half : step].mean(), levels[step : step + half].mean()
-        is_deep = levels[step + half // 2 :].max(initial=-np.inf) < below - _LEAST_FALL_DB
-        return (below - beyond) * (is_deep and levels[step:].min() < below - _LEAST_DEPTH_DB)
+    ahead = steps - steps[_STEPS:, None]  # A row for each step at which a cliff may stand.
+    spans = (ahead >= -half) & (ahead < 0), (ahead >= 0) & (ahead < half)
+    below, beyond = ((levels * span).sum(1) / span.sum(1) for span in spans)
+    is_deep = levels.where(ahead >= half // 2, -math.inf).amax(1) < below - _LEAST_FALL_DB
+    is_deep &= levels.where(ahead >= 0, math.inf).amin(1) < below - _LEAST_DEPTH_DB
+    falls = (below - beyond) * is_deep
 
     # The lowest cliff counts: a dull file may have been through a lossy codec since.
-    falls = np.array([fall(step) for step in range(_STEPS, len(levels))])
-    if falls.max() < _LEAST_FALL_DB:
-        return top
-    first = int(np.argmax(falls >= _LEAST_FALL_DB))
-    cliff = _STEPS + first + int(falls[first : first + half].argmax())
-    usual = np.median(levels[cliff - _STEPS : cliff - half // 2])
-    return float(hertz[np.flatnonzero(levels[: cliff + 1] >= usual - _KNEE_DB)[-1]])
+    first = steps[_STEPS:].where(falls >= _LEAST_FALL_DB, count).min()
+    is_near = (steps[_STEPS:] >= first) & (steps[_STEPS:] < first + half)
+    cliff = _STEPS + falls.where(is_near, -math.inf).argmax(0)
+    before = levels[cliff + torch.arange(-_STEPS, -(half // 2))]
+    usual = (before.median() - (-before).median()) / 2
+    knee = (steps * ((steps <= cliff) & (levels >= usual - _KNEE_DB))).max()
+    return hertz[knee].where(first < count, top)

@@ -102,6 +102,6 @@ class Survey:
         return find_cutoff(self._power.numpy(), self._rate)
 
     def clips_at(self) -> Tensor:
-        fewest = max(_FEWEST_CLIPPED, _LEAST_CLIPPED_SHARE * self.length)
+        fewest = torch.sym_max(_FEWEST_CLIPPED, _LEAST_CLIPPED_SHARE * self.length)
         is_clipped = (self._counts >= fewest) & (self._peaks > 0)
         return self._peaks.where(is_clipped, torch.inf) * torch.tensor([-1, 1])

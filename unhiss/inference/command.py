@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from unhiss.configs.command_line import parse_command
-from unhiss.configs.identity import SHAPING_KEYS, is_instrument
+from unhiss.configs.identity import SHAPING_KEYS, is_graph, is_instrument
 from unhiss.configs.job import Job
 from unhiss.errors import InputError, exit_on_user_error
 
@@ -32,7 +32,8 @@ def _check(job: Job) -> None:
     job.refuse("evaluate.", "evaluate.py")
     job.refuse("play.", "play.py")
     if (export := job.config.generate.export) is not None:
-        keys = (x for x in _ABOUT_SOUNDS if not (is_instrument(export) and x in _ABOUT_NOTES))
+        used = _ABOUT_NOTES * is_instrument(export) + ["generate.input"] * is_graph(export)
+        keys = (x for x in _ABOUT_SOUNDS if x not in used)
         job.refuse(tuple(keys), "making audio, not for generate.export")
     if job.config.generate.stdout:
         job.refuse(_ABOUT_FILES, "files, not for generate.stdout")

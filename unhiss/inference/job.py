@@ -17,6 +17,7 @@ from unhiss.configs.identity import is_instrument
 from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.precedence import is_sampling_key
 from unhiss.configs.schema import Config, GenerateConfig
+from unhiss.data.decode import UnusableAudio, read_blocks
 from unhiss.data.files import AUDIO_SUFFIXES, GENERATED_MARKER, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES
 from unhiss.errors import InputError
@@ -62,7 +63,8 @@ def _run(job: Job, stream: IO[bytes] | None) -> None:
     if asked.export is not None:
         pipeline.plan(pipeline.without_input(request))
         check_writable(user_path(asked.export).parent, "Set generate.export to another place.")
-        model.export(asked.export)
+        rate = _rate_of(user_path(asked.input)) if asked.input else None
+        model.export(asked.export, input_rate=rate)
         size = user_path(asked.export).stat().st_size / 1e6
         log.info(f"Exported {settings.rpartition(', seed')[0]}")
         log.info(f"Model: {asked.export} ({size:.1f} MB)")
@@ -90,6 +92,16 @@ def _run(job: Job, stream: IO[bytes] | None) -> None:
     if written.tally.broken:
         raise InputError(" ".join(written.tally.notes()))
     log.info(written.summary())
+
+
+def _rate_of(recording: Path) -> int:
+    try:
+        return next(read_blocks(recording)).rate
+    except (UnusableAudio, IsADirectoryError):
+        raise InputError(
+            f"{recording} is not a recording. For a graph, generate.input is one file at the "
+            "sampling rate that it is to restore."
+        ) from None
 
 
 def _series_folder(parent: Path, first: str | None, request: Request) -> Path:

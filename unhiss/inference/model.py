@@ -1,10 +1,12 @@
 """The Python API: load a model, then generate."""
 
 import dataclasses
+import importlib.util
 import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from torch import Tensor
 from unhiss.assembly.build import build_diffusion
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
-from unhiss.configs.identity import is_instrument
+from unhiss.configs.identity import is_graph, is_instrument
 from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.overrides import as_typed
 from unhiss.configs.precedence import settle
@@ -248,11 +250,20 @@ class Model:
         label: str | int | None = None,
         note: str | int | None = None,
         seed: int | None = None,
+        input_rate: int | None = None,
     ) -> None:
-        """Write these weights and their sampling settings to a `.safetensors` file.
+        """Write these weights and their sampling settings to a `.safetensors` or `.onnx` file.
 
-        Or write an instrument's notes to an `.sfz` file, which the other arguments are for.
+        A restorer's graph takes audio at `input_rate`, or else at the model's rate. Or write an
+        instrument's notes to an `.sfz` file, which the other arguments are for.
         """
+        if input_rate is not None and not (
+            is_graph(user_path(path)) and self._pipeline.conditioning.damage
+        ):
+            raise InputError(
+                "Only a restorer's export to .onnx takes the rate of an input. Drop input_rate, "
+                "or generate.input."
+            )
         label, note = (None if x is None else str(x) for x in (label, note))
         typed = {"generate.label": label, "generate.note": note, "generate.seed": seed or 0}
         if is_instrument(user_path(path)):
@@ -261,10 +272,26 @@ class Model:
             return
         if (label, note, seed) != (None, None, None):
             raise InputError("label, note and seed are for an export to .sfz. Drop them.")
+        if is_graph(user_path(path)):
+            self._export_graph(user_path(path), input_rate)
+            return
         weights = self._diffusion.backbone.state_dict()
         write_export(
             user_path(path), dataclasses.replace(self._checkpoint, model_state_dict=weights)
         )
+
+    def _export_graph(self, path: Path, input_rate: int | None) -> None:
+        if importlib.util.find_spec("onnx") is None:
+            raise InputError(
+                f"{path} needs the onnx extra. Run `pip install .[onnx]` in the checkout."
+            )
+        from unhiss.inference.graphs.export import export_graph
+
+        unasked = {f"generate.{name}": value for name, value in _ARGUMENTS.items()}
+        request = self._request(settle(self._config, unasked | {"generate.n_samples": 1}))
+        if input_rate is not None:
+            request = self._pipeline.with_input(request, Source.of(torch.zeros(1, 1), input_rate))
+        export_graph(self._pipeline, request, path)
 
     def _request(self, config: Config) -> Request:
         dataclasses.replace(self._checkpoint, config=config).require("sampler")

@@ -195,7 +195,12 @@ class Renderer:
         if x.is_cuda and self.may_record and wants_graph:
             denoise = CudaGraph(denoise, x.device)
         with sampling_cache(), autocast(x.device, self.precision):
-            return find_part("sampler", request.sampler)(denoise, x, sigmas, noise)
+            return self._sample(denoise, x, sigmas, noise)
+
+    def _sample(
+        self, denoise: Denoiser, x: Tensor, sigmas: Sequence[float], noise: NoiseSource
+    ) -> Tensor:
+        return find_part("sampler", self.plan.request.sampler)(denoise, x, sigmas, noise)
 
 
 def guided_denoiser(

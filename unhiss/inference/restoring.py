@@ -44,13 +44,17 @@ def restore(
     def change(window: Tensor) -> Tensor:
         return restored(window, plan, diffusion, kinds, cutoff, adds_highs, running)
 
-    size = round(segment_length * plan.rate / space.rate)
-    hop = space.stft_at(plan.rate).hop_length
-    # Half a hop more, so that the two windows over a place have their frames apart.
-    overlap, left = max(1, size // 2 // hop * hop - hop // 2), plan.length
+    (size, overlap), left = window_sizes(space, segment_length, plan.rate), plan.length
     for chunk in in_windows(resampled(blocks, rate, plan.rate), size, overlap, change):
         yield chunk[:, : max(0, left)]
         left -= chunk.shape[1]
+
+
+def window_sizes(space: Masking, segment_length: int, rate: int) -> tuple[int, int]:
+    """A window's samples at `rate`, and how many of them it shares with the next."""
+    size, hop = round(segment_length * rate / space.rate), space.stft_at(rate).hop_length
+    # Half a hop more, so that the two windows over a place have their frames apart.
+    return size, max(1, size // 2 // hop * hop - hop // 2)
 
 
 def restored(
@@ -105,7 +109,7 @@ def without_holes(
     window: Tensor, rate: int, clips_at: Tensor, kinds: list[str], request: Request
 ) -> Tensor:
     whole = torch.tensor([-math.inf, math.inf]).expand_as(clips_at)
-    limits = (clips_at if "clipping" in kinds else whole).tolist()
+    limits = clips_at if "clipping" in kinds else whole
     rows = (
         fill_holes(row, *bounds_of(row, rate, ends, "dropouts" in kinds), rate, _HOLE_ITERATIONS)
         for row, ends in zip(window, limits, strict=True)

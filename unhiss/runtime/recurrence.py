@@ -13,7 +13,7 @@ Step = Callable[[Any, Any], tuple[Any, Any]]
 
 def recur(count: int | Tensor, step: Step, state: Any = None) -> tuple[Any, Any]:
     """The last state, which is a tensor or a tuple of them, and the steps' results, stacked."""
-    if isinstance(count, Tensor) and has_torch_function((count,)):
+    if has_torch_function((count,)):
         return handle_torch_function(recur, (count,), count, step, state)
     results = []
     for number in range(count):
