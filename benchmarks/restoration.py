@@ -13,6 +13,8 @@ upsample  The run's held-out audio is resampled to twice the cutoff. `low` is th
           to 80 dB below their peak.
 declip    That audio is clipped at a quarter of each clip's peak, and scored by its SDR. The spline
           is a cubic one through the samples that are left. `first guess` has no network.
+
+`streamed` is the model fed chunks of 10 ms.
 """
 
 import argparse
@@ -44,6 +46,15 @@ def restored(
     return model.generate(input=audio, input_rate=rate, steps=steps)[0, 0].numpy()
 
 
+def streamed(
+    model: unhiss.Model, audio: np.ndarray, rate: int, steps: int | None = None
+) -> np.ndarray:
+    chunks = torch.tensor(audio).split(rate // 100)
+    return torch.cat(list(model.stream(input=chunks, input_rate=rate, steps=steps)), -1)[
+        0, 0
+    ].numpy()
+
+
 def by_rnnoise(audio: np.ndarray, rate: int) -> np.ndarray:
     from pyrnnoise import RNNoise
 
@@ -60,11 +71,12 @@ def by_noisereduce(audio: np.ndarray, rate: int) -> np.ndarray:
 
 
 def denoise(model: unhiss.Model, folder: Path, steps: int | None) -> None:
-    def ours(audio: np.ndarray, rate: int) -> np.ndarray:
-        return soxr.resample(result := restored(model, audio, rate, steps), len(result), len(audio))
+    def ours(audio: np.ndarray, rate: int, by: Callable[..., np.ndarray] = restored) -> np.ndarray:
+        return soxr.resample(result := by(model, audio, rate, steps), len(result), len(audio))
 
     peers = {"pyrnnoise": by_rnnoise, "noisereduce": by_noisereduce}
     methods: dict[str, Method] = {"input": lambda x, _: x, "model": ours, "clean": ours}
+    methods["streamed"] = lambda *x: ours(*x, by=streamed)
     methods |= {name: x for name, x in peers.items() if importlib.util.find_spec(name)}
     for name, method in methods.items():
         rows, spent, seconds = [], 0.0, 0.0
@@ -107,6 +119,7 @@ def upsample(model: unhiss.Model, clips: list[np.ndarray], cutoff: int, steps: i
     methods: dict[str, Method] = {
         "input": lambda x, own: soxr.resample(x, own, rate),
         "model": lambda x, own: restored(model, x, own, steps),
+        "streamed": lambda x, own: streamed(model, x, own, steps),
     }
     for name, method in methods.items():
         rows = [scores(x, method(soxr.resample(x, rate, 2 * cutoff), 2 * cutoff)) for x in clips]
@@ -127,8 +140,10 @@ def declip(model: unhiss.Model, clips: list[np.ndarray], steps: int | None) -> N
         "input": lambda x, _: x,
         "spline": spline,
         "first guess": first_guess,
+        "model": lambda *x: restored(model, *x, steps),
+        "streamed": lambda *x: streamed(model, *x, steps),
     }
-    for name, method in (methods | {"model": lambda *x: restored(model, *x, steps)}).items():
+    for name, method in methods.items():
         tops = [np.abs(x).max() / 4 for x in clips]
         ratios = [
             sdr(x, method(x.clip(-top, top), model.sampling_rate))
@@ -148,6 +163,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int)
     arguments = parser.parse_args()
     model = unhiss.load(arguments.run)
+    print(f"Streamed with {1000 * model.latency:.0f} ms of latency")
     if arguments.task == "denoise":
         return denoise(model, arguments.pairs, arguments.steps)
     _, held_out = run_audio(open_checkpoint(arguments.run, "max", "")[0])
