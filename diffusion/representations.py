@@ -22,7 +22,7 @@ from unhiss.diffusion.phase import (
 )
 
 _SIDE_TIE = [[2, 1, 1], [1, 2, -1], [1, -1, 2]]
-_REVISION = ((1, 16),)  # On a few frames, narrower stages would save nothing.
+_REVISION = ((1, 12),)  # On a few frames, narrower stages would save nothing.
 
 
 class Representation(nn.Module):
