@@ -51,7 +51,7 @@ def untrained(log_mel: LogMel) -> dict[str, Vocoder]:
 
     def held(mel: Tensor, length: int) -> Tensor:
         estimate = magnitudes(mel)
-        steer = mel_projection(log_mel, estimate, log_mel.bands(mel))
+        steer = mel_projection(log_mel, estimate, log_mel.bands(mel), held=0.4)
         return retrieve_phase(stft, estimate, length, LOW_BANDS_FIRST, steer)
 
     return {"Griffin-Lim": griffin_lim(log_mel), "Our phase retrieval, no network": held}
@@ -124,7 +124,7 @@ def measure(vocode: Vocoder, mels: list[Tensor], clips: list[Tensor], rate: int)
         statistics.fmean(score(*pair, rate) for pair in pairs)
         for score in available_scores().values()
     ]
-    return [*(f"{mean:.3f}" for mean in means), f"{speed:.0f}"]
+    return [*(f"{mean:.3f}" for mean in means), f"{speed:.3g}"]
 
 
 def read(path: Path, rate: int) -> Tensor:

@@ -21,7 +21,9 @@ Stages = Sequence[tuple[int, int]]
 WHOLE_BAND: Stages = ((1, 64),)
 # A voice's low harmonics take longest to settle.
 LOW_BANDS_FIRST: Stages = ((8, 16), (4, 8), (2, 4), (1, 3))
-_HANN_SPREAD = 0.25645  # A Hann window of n samples is near to exp(-pi t^2 / (this n^2)).
+# A Hann window of n samples slopes about as exp(-pi t^2 / (spread n^2)) does.
+_SPREAD_OVER_BINS, _SPREAD_OVER_FRAMES = 0.256, 0.22
+_STEEPEST = 3.0  # Beside silence, the step of a log says nothing of where a sound lies.
 _ATTACK, _ATTACK_BINS = 0.7, 9  # The mean rise of so many logs in one frame.
 _DOUBLINGS = 11  # Partials start afresh every 2 ** this frames.
 # (the lowest bins' magnitudes [..., frames, bins], the share of iterations done) -> those to impose
@@ -81,8 +83,7 @@ def retrieve_phase(
         ahead = torch.view_as_real(previous).lerp_(torch.view_as_real(consistent), 1 + momentum)
         if guess is not None:
             ahead = ahead.add(torch.view_as_real(guess[..., : frames.bins]), alpha=_PULL)
-        real, imaginary = ahead.unbind(-1)
-        size = (real * real).addcmul_(imaginary, imaginary).clamp_(min=1e-24).sqrt_()
+        size = torch.add(*(ahead * ahead).unbind(-1)).clamp_(min=1e-24).sqrt_()
         target = steer(size, (done + number) / total) if steer else wanted[..., : frames.bins]
         return (torch.view_as_complex(ahead) * (target / size), consistent), None
 
@@ -109,18 +110,18 @@ def _turns(stft: Stft, magnitudes: Tensor, given: Given | None) -> Tensor:
     """
     logs = (magnitudes + 1e-12).log().contiguous()
     bins, hop_share = logs.shape[-1], stft.hop_length / stft.filter_length
-    spread = _HANN_SPREAD * len(stft.window) ** 2 / (stft.hop_length * stft.filter_length)
+    area = len(stft.window) ** 2 / (stft.hop_length * stft.filter_length)
     beside = torch.cat([logs[..., 1:2], logs, logs[..., -2:-1]], -1)
     below, above = beside[..., :-2], beside[..., 2:]
     around = torch.cat([logs[..., :1, :], logs, logs[..., -1:, :]], -2)
     rise, tilt = logs - around[..., :-2, :], above - below
 
     own = hop_share * torch.arange(bins, device=logs.device)
-    per_frame = own.add(tilt, alpha=1 / (4 * torch.pi * spread))
+    per_frame = own.add(tilt, alpha=1 / (4 * torch.pi * _SPREAD_OVER_BINS * area))
     per_frame = torch.cat([per_frame[..., :1, :], per_frame[..., :-1, :]], -2).lerp(per_frame, 0.5)
     # Half a turn from bin to bin is a click at the frame's centre.
-    delay = (around[..., 2:, :] - around[..., :-2, :]) * (spread / (4 * torch.pi))
-    per_bin = 0.5 - delay
+    slope = rise.clamp(max=_STEEPEST) + (around[..., 2:, :] - logs).clamp(min=-_STEEPEST)
+    per_bin = 0.5 - slope * (_SPREAD_OVER_FRAMES * area / (4 * torch.pi))
     in_frame = per_bin.cumsum(-1).sub(per_bin, alpha=0.5)
 
     places = torch.arange(logs.numel(), dtype=torch.int32, device=logs.device).view_as(logs)
@@ -189,12 +190,15 @@ def _possible(stages: Stages, stft: Stft) -> Stages:
     ]
 
 
-def mel_projection(bank: LogMel | FilterBank, estimate: Tensor, levels: Tensor | None) -> Steering:
+def mel_projection(
+    bank: LogMel | FilterBank, estimate: Tensor, levels: Tensor | None, held: float = 1.0
+) -> Steering:
     """Start from the magnitudes `estimate`, then let go of all but each band's level.
 
     No signal has exactly the estimated magnitudes, and insisting on them leaves the bands wrong
     too. Overlapping frames constrain the detail instead (compare Masuyama et al. 2023,
-    arXiv:2307.12232). `levels` [..., bands, frames] default to the estimate's own.
+    arXiv:2307.12232). `levels` [..., bands, frames] default to the estimate's own. `held` is
+    the estimate's share in the first iteration.
     """
     filters, estimate = bank.filters.T, estimate.mT.contiguous() + 1e-12
     is_covered = filters.any(1)
@@ -222,7 +226,7 @@ def mel_projection(bank: LogMel | FilterBank, estimate: Tensor, levels: Tensor |
 
     def steer(current: Tensor, done: float) -> Tensor:
         start, fit = below(bins := current.shape[-1])
-        return fit(start.lerp(current, done * is_covered[:bins]))
+        return fit(start.lerp(current, (1 - held + held * done) * is_covered[:bins]))
 
     return steer
 

@@ -22,7 +22,8 @@ from unhiss.diffusion.phase import (
 )
 
 _SIDE_TIE = [[2, 1, 1], [1, 2, -1], [1, -1, 2]]
-_REVISION = ((1, 12),)  # On a few frames, narrower stages would save nothing.
+_HELD = 0.4  # With few iterations, it pays to let go of a vocoder's estimate early.
+_REVISION = ((1, 8),)  # On a few frames, narrower stages would save nothing.
 
 
 class Representation(nn.Module):
@@ -242,7 +243,7 @@ class Magnitudes(_Spectral):
             return magnitudes, None, tie
         magnitudes = magnitudes * self._envelope(mel)
         bands = self.log_mel.bands(mel[:, None]) if self._must_fit_mel else None
-        return magnitudes, mel_projection(self.log_mel, magnitudes, bands), tie
+        return magnitudes, mel_projection(self.log_mel, magnitudes, bands, _HELD), tie
 
 
 def _with_side(audio: Tensor) -> Tensor:

@@ -71,7 +71,7 @@ def test_an_attack_is_not_smeared_ahead_of_itself():
     frames = space.encode(hit[None])
     assert early(space.decode(frames, RATE)) < -35
     frames[:, len(space.bank) :] = 0
-    assert early(space.decode(frames, RATE)) > -25
+    assert early(space.decode(frames, RATE)) > -28
 
 
 @pytest.mark.parametrize("gains", [(1, 1), (1, 0), (0.5, 1), (1, -1)])

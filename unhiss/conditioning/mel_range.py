@@ -32,9 +32,8 @@ def diagnose_range(
 
     `section` holds the key that says which style they are in.
     """
-    own = build_mel(settings)
-    mean, std = trained or restyle(_SPEECH, build_mel(settings, "tacotron2"), own)
-    unit = own.style.unit
+    mean, std = trained or restyle(_SPEECH, build_mel(settings, "tacotron2"), build_mel(settings))
+    unit = MEL_STYLES[settings["dataset.mel_style"]].unit
 
     def distance(expected: tuple[float, ...]) -> float:
         """1 is the edge of what other recordings of the same kind explain."""
@@ -43,6 +42,7 @@ def diagnose_range(
 
     if not found or distance((mean, std)) <= 1:
         return None
+    own = build_mel(settings)
     log_mean, log_std = mean * unit + own.style.zero, std * unit
     ten = math.log(10)
     causes = {

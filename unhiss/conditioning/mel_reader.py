@@ -33,7 +33,8 @@ class MelReader:
         self._config, self._trained, self._odd = config, trained, 0
         self._settings, style = config.settings(), config.generate.mel_style
         self._audio = AudioFormat.of(self._settings)
-        self._own, self._theirs = build_mel(self._settings), build_mel(self._settings, style)
+        self._own = build_mel(self._settings)
+        self._theirs = build_mel(self._settings, style) if style else self._own
         if self._own.style.scale != self._theirs.style.scale:
             raise InputError(
                 f"generate.mel_style={style} has other filters than this model's "
