@@ -40,7 +40,8 @@ class Batch(NamedTuple):
 
     def of_files(self, table: Tensor) -> Tensor:
         """Each example's row of `table` [files, width]: a blend, where mixup joined two files."""
-        return (table.to(self.clips.device)[self.clips] * self.shares[..., None]).sum(1)
+        table = table.to(self.clips.device, non_blocking=self.clips.is_cuda)
+        return (table[self.clips] * self.shares[..., None]).sum(1)
 
 
 def in_batches(numbers: range, size: int) -> list[range]:

@@ -35,7 +35,8 @@ class Restoring(Objective):
 
     def inputs(self, batch: Batch, seed: int, is_training: bool) -> Bridged:
         draws = np.array([np.random.default_rng([seed, 2, x]).random() for x in batch.numbers])
-        sigma = batch.data.new_tensor((draws / _PARTWAY_SHARE).clip(max=1) ** is_training)
+        sigma = torch.tensor((draws / _PARTWAY_SHARE).clip(max=1) ** is_training).float()
+        sigma = sigma.to(batch.data.device, non_blocking=batch.data.is_cuda)
         clean, damaged = batch.data.unbind(1)
         assert batch.cutoffs is not None
         return Bridged(clean, clean.lerp(damaged, sigma[:, None]), sigma, batch.cutoffs)
