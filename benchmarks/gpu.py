@@ -1,4 +1,4 @@
-"""What a GPU does, in one command of under ten minutes.
+"""What a GPU does, in one command that is sized for under ten minutes.
 
     python benchmarks/gpu.py FSDD [--work exp/gpu] [--parts races stalls digits judge]
 
@@ -20,6 +20,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import speed
+
+from unhiss.runtime.devices import choose_device
 
 RACES = "wavenet", "wavenet_6", "wavenet_50", "frame_base", "frame", "frame_sampling", "vocoder"
 LOADED = {
@@ -87,6 +89,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if not any(arguments.fsdd.glob("[0-9]_*.wav")):
         parser.error(f"{arguments.fsdd} has no files like 7_theo_3.wav. Give the recordings folder")
+    if set(arguments.parts) != {"judge"} and choose_device().type != "cuda":
+        parser.error("PyTorch finds no CUDA device. For a CPU, run speed.py and digits.py")
     start = time.monotonic()
     if "races" in arguments.parts:
         speed.report(RACES, rounds=3)
