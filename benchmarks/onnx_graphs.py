@@ -186,6 +186,10 @@ def main() -> None:
         errors = [
             error_db(x, y, rate) for x, y in zip(sounds["graph"], sounds["model"], strict=True)
         ]
+        plain = unhiss.load(given.run, device="cpu", precision="fp32").generate(**cases[0].asked)
+        print(
+            f"Error against the model in fp32: {error_db(sounds['graph'][0], plain, rate):.0f} dB"
+        )
         other = error_db(model.generate(**cases[0].asked | {"seed": 999}), sounds["model"][0], rate)
         print(f"Error: {statistics.median(errors):.0f} dB, and at worst {max(errors):.0f}")
         print(f"Another seed: {other:.0f} dB")

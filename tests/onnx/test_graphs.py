@@ -15,6 +15,7 @@ import torch
 import unhiss
 from unhiss.diffusion import samplers
 from unhiss.inference.graphs.sampling import Steps
+from unhiss.inference.graphs.vocoder import noise_from
 from unhiss.inference.rendering import Renderer
 from unhiss.registry import find_part
 
@@ -208,7 +209,7 @@ def test_a_vocoder_at_any_length_and_without_torch(
     [
         "model.representation=complex",
         "model=wavenet model.res_channels=8 model.skip_channels=8 "
-        "model.num_res_layers=3 model.mel_upsample=[8,8]",
+        "model.num_res_layers=3 model.mel_upsample=[8,8] diffusion=ddpm model.variant=lmnt",
     ],
 )
 def test_a_vocoder_that_learns_phase_agrees_across_windows(
@@ -220,10 +221,20 @@ def test_a_vocoder_that_learns_phase_agrees_across_windows(
     assert error_db(actual, expected) < -60
 
 
+def test_a_vocoders_later_draws_are_normal_and_no_copies_of_earlier_ones():
+    table = torch.randn(544, 40, generator=torch.Generator().manual_seed(0))
+    draws = torch.cat([noise_from(table, torch.arange(544), draw) for draw in range(8)])
+    assert torch.equal(draws[0], table.T) and draws.mean((1, 2)).abs().max() < 0.03
+    spectra = torch.fft.rfft(draws)
+    by_lag = torch.fft.irfft(torch.einsum("afk,bfk->abk", spectra, spectra.conj())) / table.numel()
+    by_lag[..., 0] -= torch.eye(8)
+    assert by_lag.abs().max() < 0.04
+
+
 def test_labels_guidance_and_any_length(new_model, export, from_noise, example, capsys):
     model = new_model(
         "dataset.segment_length=2048 generate.sampler=heun generate.guidance=2 "
-        "generate.guidance_max_sigma=3 generate.autoguidance=1.5"
+        "generate.guidance_max_sigma=3 generate.autoguidance=1.5 model.inpainting=false"
     )
     graph = export(model)
     assert graph.facts["labels"] == ["high", "low"] and graph.facts["frames"] == 65

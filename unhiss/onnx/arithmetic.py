@@ -204,6 +204,11 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
     return angle + (x < 0) * (math.pi - 2 * math.pi * (y < 0))
 
 
+def _finely(x: Tensor) -> Tensor:
+    """A row, such as noise levels, can afford double precision. More lose about 1e-7 near zero."""
+    return x.double() if x.ndim < 2 else x
+
+
 def _of_floats(op: str, x: Tensor) -> Any:
     return pointwise(op, _floating(x))
 
@@ -231,7 +236,8 @@ _IN_OTHER_TERMS: dict[str, Callable[..., Any]] = {
     "neg": lambda x: x * -1,
     "square": lambda x: x * x,
     "rsqrt": lambda x: x.sqrt().reciprocal(),
-    "log1p": lambda x: (1 + x).log(),
+    "log1p": lambda x: (1 + _finely(x)).log().to(x.dtype),
+    "expm1": lambda x: (_finely(x).exp() - 1).to(x.dtype),
     "log2": lambda x: x.log() / math.log(2),
     "log10": lambda x: x.log() / math.log(10),
     "exp2": lambda x: 2**x,

@@ -47,6 +47,8 @@ def _narrow(x: Tensor, dim: int, start: Size, length: Size, step: int = 1) -> Te
 
 @rule("index_select")
 def _take(x: Tensor, dim: int, index: Any) -> Tensor:
+    if type(index) is Tensor and index.dtype == torch.bool and index.ndim == 1:
+        index = index.nonzero()[:, 0]
     x, dim, index = as_traced(x), dim % x.ndim, as_traced(index)
     if index.dtype == torch.bool:
         raise Untraceable("picks values by a mask")

@@ -43,6 +43,11 @@ rule("any")(lambda x, dim=None, keepdim=False: x.bool().sum(dim, keepdim) > 0)
 rule("all")(lambda x, dim=None, keepdim=False: (~x.bool()).sum(dim, keepdim) == 0)
 
 
+@rule("searchsorted")
+def _searchsorted(ordered: Tensor, values: Tensor, right: bool = False) -> Tensor:
+    return (ordered <= values[..., None] if right else ordered < values[..., None]).sum(-1)
+
+
 @rule("cumsum")
 def _cumsum(x: Any, dim: int) -> Tensor:
     x = x.long() if x.dtype == torch.bool else x

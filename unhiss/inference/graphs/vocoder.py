@@ -23,6 +23,7 @@ from unhiss.inference.graphs.parts import (
     with_length,
 )
 from unhiss.inference.graphs.sampling import Draws, GraphRenderer
+from unhiss.models.sashimi import SaShiMi
 from unhiss.onnx import sizes
 from unhiss.onnx.tracer import Axis, Port
 
@@ -37,6 +38,11 @@ def vocoder(renderer: GraphRenderer) -> Design:
             "A graph renders only mels, and this model takes other frames. Export to a "
             ".safetensors file."
         )
+    if isinstance(renderer.diffusion.backbone, SaShiMi):
+        raise InputError(
+            "A graph cannot hold a SaShiMi vocoder, as the size of its FFTs follows the mel's "
+            "length. Export to a .safetensors file, or train with experiment=vocoder."
+        )
     name = next(name for name, part in renderer.conditioning._told.items() if part is paired)
     own = build_mel(paired.settings)
     hop, block, odd = audio.hop_length, block_frames(audio), audio.filter_length % 2
@@ -48,18 +54,12 @@ def vocoder(renderer: GraphRenderer) -> Design:
     table = rearrange(renderer._noise([(0, k) for k in blocks], shape)(), "k f t -> (k t) f")
     is_drawn_once = renderer.draws == 1
 
-    def noise_at(places: Tensor, draw: int) -> Tensor:
-        """Later draws take their values from one place in the table, and signs from two others."""
-        if is_drawn_once:
-            return table[places % len(table)].T[None]
-        first, second, third = (table[(places + k * draw) % len(table)] for k in (0, 37, 101))
-        return (second * (first * third).sign()).T[None]
-
     def render(track: Track, first: int, frames: int, head: Given | None) -> Tensor:
         length = (frames - 1) * hop + odd
         conditions = asking.conditions({}, 1, {name: track.frames(first - edge, frames)[None]})
         places = first // block * steps_in_a_block + torch.arange(space.shape(length)[1])
-        x = renderer._solve(conditions, Draws(lambda draw: noise_at(places, draw)))
+        noise = Draws(lambda draw: noise_from(table, places, None if is_drawn_once else draw))
+        x = renderer._solve(conditions, noise)
         return space.decode(x, length, space.mel_in(conditions[0]), head)
 
     def sound(mel: Tensor) -> Tensor:
@@ -91,3 +91,15 @@ def vocoder(renderer: GraphRenderer) -> Design:
     facts["mel_fmax"] = facts["mel_fmax"] or audio.sampling_rate / 2
     inputs = {"mel": Port([BATCH, paired.width, Axis("frames")])}
     return Design("vocoder", inputs, lambda mel: each_row(sound, mel), facts)
+
+
+def noise_from(table: Tensor, places: Tensor, draw: int | None) -> Tensor:
+    """[1, features, places] from the rows of `table`. ONNX's own would differ from run to run.
+
+    A later draw takes its values from other rows, and their signs from two more, so that it is
+    normal and yet no shifted copy of an earlier one.
+    """
+    if draw is None:
+        return table[places % len(table)].T[None]
+    first, second, third = (table[(places + k * draw) % len(table)] for k in (0, 37, 101))
+    return (second * (first * third).sign()).T[None]
