@@ -10,16 +10,20 @@ The graph runs in the Python that is given, which must have no torch. The model 
 A time is the sum over the inputs of each one's best round, without loading or files.
 
 A vocoder and a restorer are scored by wide-band PESQ. A generator gets the model's own noise, and
-its error is the difference of the two spectrograms' magnitudes, in dB below the model's. Another
-seed's is given for scale. `--keep` writes both sets of sounds, for a judge.
+its error is the difference of the two spectrograms' magnitudes, in dB below the model's. The
+first sound is also set beside the model's in fp32, and beside another seed's. Past a segment, the
+noises differ. `--keep` writes both sets of sounds, for a judge.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,7 +80,7 @@ def recordings(pairs: Path, rate: int) -> list[Case]:
 
 
 def request(
-    model: unhiss.Model, facts: dict[str, Any], seed: int, batch: int, seconds: float | None
+    model: unhiss.Model, facts: dict[str, Any], batch: int, seconds: float | None, seed: int
 ) -> Case:
     """Each seed has the next label or word."""
     asked, feed, frames = {"seed": seed, "n_samples": batch}, {}, facts["frames"]
@@ -93,10 +97,8 @@ def request(
         feed["bpm"] = np.float32(asked["bpm"])
     if seconds:
         frames = 1 + round(seconds * facts["sampling_rate"] / facts["hop_length"])
-    if (
-        "hop_length" in facts
-        and frames != model._diffusion.representation.shape(model._pipeline.audio.segment_length)[1]
-    ):
+    segment = model._diffusion.representation.shape(model._pipeline.audio.segment_length)[1]
+    if "hop_length" in facts and frames != segment:
         asked["seconds"] = (frames - 1) * facts["hop_length"] / facts["sampling_rate"]
     plan = model._pipeline.plan(model._request(model._config.replace({"generate.seed": seed})))
     _, draws, features, _ = facts["shape"]
@@ -109,6 +111,52 @@ def error_db(actual: Tensor, expected: Tensor, rate: int) -> float:
     stft = Stft(size := usual_window(rate), size // 4, size)
     actual, expected = stft(actual).abs(), stft(expected).abs()
     return float(20 * ((actual - expected).norm() / expected.norm()).log10())
+
+
+def by_model(model: unhiss.Model, case: Case) -> tuple[Tensor, float]:
+    start = time.perf_counter()
+    return model.generate(**case.asked), time.perf_counter() - start
+
+
+def by_graph(server: subprocess.Popen, file: Path, case: Case) -> tuple[Tensor, float]:
+    np.savez(file, **{name: np.asarray(x) for name, x in case.feed.items()})
+    print(file, file=server.stdin, flush=True)
+    seconds = float(server.stdout.readline())
+    return torch.from_numpy(np.load(file)["audio"]), seconds
+
+
+def race(
+    runners: dict[str, Callable], cases: list[Case], rounds: int, rate: int
+) -> dict[str, list[Tensor]]:
+    sounds, times = {}, {name: [] for name in runners}
+    for _, (name, run) in itertools.product(range(rounds), runners.items()):
+        time.sleep(0.2)  # The other's threads spin for a while.
+        sounds[name], seconds = zip(*map(run, cases), strict=True)
+        times[name].append(seconds)
+    best = {name: np.min(seconds, 0).sum() for name, seconds in times.items()}
+    for name, outputs in sounds.items():
+        speed = sum(x[:, 0].numel() for x in outputs) / rate / best[name]
+        print(
+            f"{name}: {1000 * best[name] / len(cases):.0f} ms a call, {speed:.1f} times real time"
+        )
+    print(f"The graph is {best['model'] / best['graph']:.2f} times as fast")
+    return sounds
+
+
+def keep(folder: Path, cases: list[Case], batches: list[Tensor], rate: int) -> None:
+    for case, batch in zip(cases, batches, strict=True):
+        (place := folder / case.asked.get("label", "")).mkdir(parents=True, exist_ok=True)
+        for number, sound in enumerate(batch):
+            soundfile.write(place / f"{case.asked['seed']}_{number}.wav", sound.T, rate, "FLOAT")
+
+
+def compare(run: str, cases: list[Case], sounds: dict[str, list[Tensor]], rate: int) -> None:
+    errors = [error_db(x, y, rate) for x, y in zip(sounds["graph"], sounds["model"], strict=True)]
+    print(f"Error: {statistics.median(errors):.0f} dB, and at worst {max(errors):.0f}")
+    plain = unhiss.load(run, device="cpu", precision="fp32")
+    for title, change in ("The model in fp32", {}), ("Another seed", {"seed": 999}):
+        sound = plain.generate(**cases[0].asked | change)
+        print(f"{title}: {error_db(sounds['graph'][0], sound, rate):.0f} dB")
 
 
 def main() -> None:
@@ -132,67 +180,30 @@ def main() -> None:
         graph, file = Path(folder, "graph.onnx"), Path(folder, "arrays.npz")
         model.export(graph, input_rate=rate)
         command = [given.python, "-I", "-c", SERVER, graph, str(given.threads)]
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        ) as server:
-            facts = json.loads(server.stdout.readline())
-            rate = facts["sampling_rate"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, text=True, **pipes) as server:
+            facts, size = json.loads(server.stdout.readline()), graph.stat().st_size / 1e6
+            print(f"{facts['kind']}: {size:.0f} MB, loads in {facts['loading']:.1f} s")
+            rate, ask = (
+                facts["sampling_rate"],
+                partial(request, model, facts, given.batch, given.seconds),
+            )
             if facts["kind"] == "generator":
-                cases = [
-                    request(model, facts, seed, given.batch, given.seconds)
-                    for seed in range(given.requests)
-                ]
+                cases = list(map(ask, range(given.requests)))
             else:
                 cases = recordings(given.pairs, rate) if given.pairs else mels(model, given.clips)
+            runners = {"model": partial(by_model, model), "graph": partial(by_graph, server, file)}
+            sounds = race(runners, cases, given.rounds, rate)
 
-            def by_model(case: Case) -> tuple[Tensor, float]:
-                start = time.perf_counter()
-                return model.generate(**case.asked), time.perf_counter() - start
-
-            def by_graph(case: Case) -> tuple[Tensor, float]:
-                np.savez(file, **{name: np.asarray(x) for name, x in case.feed.items()})
-                print(file, file=server.stdin, flush=True)
-                seconds = float(server.stdout.readline())
-                return torch.from_numpy(np.load(file)["audio"]), seconds
-
-            sounds, times = {}, {"model": [], "graph": []}
-            for _ in range(given.rounds):
-                for name, run in ("model", by_model), ("graph", by_graph):
-                    time.sleep(0.2)  # The other's threads spin for a while.
-                    sounds[name], seconds = zip(*map(run, cases), strict=True)
-                    times[name].append(seconds)
-        size = graph.stat().st_size / 1e6
-        print(f"{facts['kind']}: {size:.0f} MB, loads in {facts['loading']:.1f} s")
-
-    best = {name: np.min(rounds, 0).sum() for name, rounds in times.items()}
-    length = sum(x[:, 0].numel() for x in sounds["model"]) / rate
     for name, outputs in sounds.items():
-        line = f"{name}: {best[name]:.3f} s, {length / best[name]:.1f} times real time"
         if facts["kind"] != "generator":
             pairs = zip((case.reference for case in cases), outputs, strict=True)
             scores = (wide_band_pesq(x, y[0, 0, : len(x)], rate) for x, y in pairs)
-            line += f", PESQ {statistics.fmean(scores):.3f}"
-        print(line)
-        for case, batch in zip(cases, outputs, strict=True) if given.keep else ():
-            (place := given.keep / name / case.asked.get("label", "")).mkdir(
-                parents=True, exist_ok=True
-            )
-            for number, sound in enumerate(batch):
-                soundfile.write(
-                    place / f"{case.asked['seed']}_{number}.wav", sound.T, rate, "FLOAT"
-                )
-    print(f"The graph is {best['model'] / best['graph']:.2f} times as fast.")
+            print(f"{name}: PESQ {statistics.fmean(scores):.3f}")
+        elif given.keep:
+            keep(given.keep / name, cases, outputs, rate)
     if facts["kind"] == "generator":
-        errors = [
-            error_db(x, y, rate) for x, y in zip(sounds["graph"], sounds["model"], strict=True)
-        ]
-        plain = unhiss.load(given.run, device="cpu", precision="fp32").generate(**cases[0].asked)
-        print(
-            f"Error against the model in fp32: {error_db(sounds['graph'][0], plain, rate):.0f} dB"
-        )
-        other = error_db(model.generate(**cases[0].asked | {"seed": 999}), sounds["model"][0], rate)
-        print(f"Error: {statistics.median(errors):.0f} dB, and at worst {max(errors):.0f}")
-        print(f"Another seed: {other:.0f} dB")
+        compare(given.run, cases, sounds, rate)
 
 
 if __name__ == "__main__":

@@ -351,13 +351,17 @@ def test_the_command_exports_once_and_overwrites_nothing(project, refusal, write
     assert path.read_bytes() == written and len([*path.parent.iterdir()]) == 1
 
 
-def test_what_a_graph_cannot_hold_is_refused(trained, tmp_path, monkeypatch):
-    model, path = unhiss.load(trained.run(), device="cpu"), tmp_path / "no.onnx"
+def test_what_a_graph_cannot_hold_is_refused(new_model, tmp_path, monkeypatch):
+    model, path = new_model("model.representation=waveform"), tmp_path / "no.onnx"
     with pytest.raises(unhiss.InputError, match="Only a restorer"):
         model.export(path, input_rate=16_000)
     with monkeypatch.context() as patch:
         patch.setattr(model._diffusion.backbone, "forward", lambda x, *_: x * float(x.max()))
         with pytest.raises(unhiss.InputError, match=r"line \d+ of test_graphs.py calls `__float"):
+            model.export(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(model._diffusion.backbone, "forward", lambda x, *_: x * torch.rand(1))
+        with pytest.raises(unhiss.InputError, match="gives other values"):
             model.export(path)
     with monkeypatch.context() as patch:
         patch.setattr(samplers, "_estimate", lambda denoise, x, s: denoise(x, torch.ones(1)).tanh())

@@ -281,7 +281,7 @@ class Model:
         )
 
     def _export_graph(self, path: Path, input_rate: int | None) -> None:
-        if importlib.util.find_spec("onnx") is None:
+        if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
             raise InputError(
                 f"{path} needs the onnx extra. Run `pip install .[onnx]` in the checkout."
             )

@@ -37,7 +37,7 @@ def _along_last(x: Traced, matrix: Tensor) -> Tensor:
 
 
 @rule("matmul", "__matmul__", "mm", "bmm")
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.ndim == 1:
         return (a[None] @ b).select(-min(b.ndim, 2), 0)
     if b.ndim == 1:
@@ -100,23 +100,6 @@ def _attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     return (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1) @ values
 
 
-def _for_each_axis(value: Any, count: int) -> list[int]:
-    return [value] * count if isinstance(value, int) else list(value)
-
-
-def _sliding(
-    x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any = 1
-) -> tuple[list[Size], dict[str, Any]]:
-    """The lengths that a window leaves as it slides over `x`, and the attributes that say so."""
-    lists = [_for_each_axis(each, x.ndim - 2) for each in (kernel, stride, padding, dilation)]
-    lengths = [
-        (n + 2 * pad - gap * (size - 1) - 1) // step + 1
-        for n, size, step, pad, gap in zip(x.shape[2:], *lists, strict=True)
-    ]
-    told = {"kernel_shape": lists[0], "strides": lists[1], "pads": 2 * lists[2]}
-    return lengths, told | {"dilations": lists[3]}
-
-
 @rule("conv1d", "conv2d")
 def _convolve(
     x: Tensor,
@@ -129,62 +112,55 @@ def _convolve(
 ) -> Tensor:
     if isinstance(padding, str):
         raise Untraceable(f"convolves with padding={padding!r}, and not with a number")
-    lengths, told = _sliding(x, weight.shape[2:], stride, padding, dilation)
+    strides, pads, gaps = (
+        [n] * (x.ndim - 2) if isinstance(n, int) else [*n] for n in (stride, padding, dilation)
+    )
+    axes = zip(x.shape[2:], weight.shape[2:], strides, pads, gaps, strict=True)
+    lengths = [(n + 2 * pad - gap * (size - 1) - 1) // step + 1 for n, size, step, pad, gap in axes]
     inputs = (stored(part) for part in (x, weight, bias) if part is not None)
-    name = graph().node("Conv", *inputs, group=groups, **told)
+    name = graph().node(
+        "Conv", *inputs, group=groups, strides=strides, pads=2 * pads, dilations=gaps
+    )
     return made(name, x.dtype, [x.shape[0], len(weight), *lengths])
 
 
-def _pooled(
-    op: str, x: Tensor, size: int, stride: int | None, padding: int, **more: Any
-) -> list[Tensor]:
-    """Along the last axis. With that first in memory, rows are pooled side by side."""
-    rows = x.reshape(1, -1, x.shape[-1])
-    (length,), told = _sliding(rows, size, stride or size, padding)
-    names = graph().nodes(
-        op, 1 + (op == "MaxPool" and more.pop("indices")), stored(rows), **told, **more
-    )
-    found = (
-        made(name, dtype, [1, rows.shape[1], length])
-        for name, dtype in zip(names, (x.dtype, torch.int64), strict=False)
-    )
-    return [each.reshape(*x.shape[:-1], length) for each in found]
+def _pooled(x: Tensor, size: int, stride: int | None, padding: int, filler: float) -> list[Tensor]:
+    """Each place of the window, as a shifted copy. onnxruntime's own pools are slower."""
+    padded = F.pad(x, (padding, padding), value=filler)
+    return [
+        padded.narrow(-1, k, padded.shape[-1] - size + 1)[..., :: stride or size]
+        for k in range(size)
+    ]
 
 
 @rule("avg_pool1d")
 def _average_pool(
     x: Tensor,
-    size: int,
+    kernel_size: int,
     stride: int | None = None,
     padding: int = 0,
+    *,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """As shifted sums, which onnxruntime takes many values at a time."""
-    stride = stride or size
-    reach = (x.shape[-1] + 2 * padding - size) // stride * stride + 1
-
-    def summed(values: Tensor) -> Any:
-        padded = F.pad(values, (padding, padding))
-        first, *rest = (padded.narrow(-1, k, reach)[..., ::stride] for k in range(size))
-        return sum(rest, first)
-
-    return summed(x) / (size if count_include_pad else summed(torch.ones(x.shape[-1])))
+    total, count = (
+        functools.reduce(torch.add, _pooled(each, kernel_size, stride, padding, 0))
+        for each in (x, torch.ones(x.shape[-1]))
+    )
+    return total / (kernel_size if count_include_pad else count)
 
 
-@rule("max_pool1d", "_max_pool1d", "max_pool1d_with_indices")
+@rule("max_pool1d", "_max_pool1d")
 def _max_pool(
     x: Tensor,
-    size: int,
+    kernel_size: int,
     stride: int | None = None,
     padding: int = 0,
     dilation: int = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    if dilation != 1 or ceil_mode:
-        raise Untraceable("pools with dilation or ceil_mode")
-    values, *places = _pooled("MaxPool", x, size, stride, padding, indices=return_indices)
-    return (values, places[0] % x.shape[-1]) if places else values
+    **flags: bool,
+) -> Tensor:
+    if dilation != 1 or any(flags.values()):
+        raise Untraceable("pools with more than a size, a stride and a padding")
+    return functools.reduce(torch.maximum, _pooled(x, kernel_size, stride, padding, -math.inf))
 
 
 @rule("adaptive_avg_pool1d")
@@ -196,13 +172,12 @@ def _adaptive_pool(x: Tensor, count: Size) -> Tensor:
     return x @ (is_inside / is_inside.sum(0))
 
 
-rule("__rmatmul__")(lambda a, b: matmul(b, a))
+rule("__rmatmul__")(lambda a, b: _matmul(b, a))
 rule("addmm")(lambda bias, a, b: bias + a @ b)
-rule("silu")(lambda x, inplace=False: x * x.sigmoid())
-rule("relu")(lambda x, inplace=False: pointwise("Relu", x))
-rule("leaky_relu")(
-    lambda x, negative_slope=0.01, inplace=False: pointwise("LeakyRelu", x, alpha=negative_slope)
-)
+rule("silu")(lambda x: x * x.sigmoid())
+rule("relu")(lambda x: pointwise("Relu", x))
+rule("leaky_relu")(lambda x, negative_slope: pointwise("LeakyRelu", x, alpha=negative_slope))
+rule("dropout")(lambda x, p, training: x)
 rule("gelu")(lambda x, approximate="none": pointwise("Gelu", x, approximate=approximate))
 rule("log_sigmoid")(lambda x: -F.softplus(-x))
 rule("softplus")(lambda x: x.relu() + (-x.abs()).exp().log1p())

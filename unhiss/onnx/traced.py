@@ -172,7 +172,7 @@ def leaves(*items: Any) -> Iterator[Any]:
 
 
 def _call(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    target = options.pop("out", None)
+    target = arguments[0] if options.pop("inplace", False) else options.pop("out", None)
     view = getattr(arguments[2], "_view", None) if name == "__setitem__" else None
     if view and view.base is arguments[0] and repr(view.arguments) == repr(arguments[1:2]):
         return None  # The second half of `x[index] += y`, whose first has changed `x`.

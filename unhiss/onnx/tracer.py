@@ -70,8 +70,7 @@ def _like(nest: Any, parts: Any) -> Any:
     if nest is None:
         return None
     if isinstance(nest, tuple):
-        items = [_like(item, parts) for item in nest]
-        return type(nest)(*items) if hasattr(nest, "_fields") else tuple(items)
+        return tuple(_like(item, parts) for item in nest)
     return torch.complex(next(parts), next(parts)) if nest.is_complex() else next(parts)
 
 
@@ -95,18 +94,13 @@ def _loop(count: Size, step: Step, state: Any, is_settled: bool = False) -> tupl
             (stored(x, like.value.order), _inner_port(graph().argument(), like))
             for x, like in zip(_real_parts(after) + results, first + results, strict=True)
         ]
-    orders = [x.value.order for x in _real_parts(after)]
-    moved = [
-        made(stored(x, order), x.dtype, x.shape, order)
-        for x, order in zip(first, orders, strict=True)
-    ]
-    if not is_settled and any(
-        is_transposed(x, order) for x, order in zip(first, orders, strict=True)
-    ):
-        return _loop(count, step, _like(state, iter(moved)), True)  # As the steps leave it.
-    names = iter(
-        graph().loop(sizes.name_of(count), [x.value.name for x in first], body, inputs, outputs)
-    )
+    orders = [(x, y.value.order) for x, y in zip(first, _real_parts(after), strict=True)]
+    if not is_settled and any(is_transposed(*pair) for pair in orders):
+        # Once more, with the state in the order that a step leaves it in.
+        moved = (made(stored(x, order), x.dtype, x.shape, order) for x, order in orders)
+        return _loop(count, step, _like(state, moved), is_settled=True)
+    starts = [x.value.name for x in first]
+    names = iter(graph().loop(sizes.name_of(count), starts, body, inputs, outputs))
     last = [made(next(names), x.dtype, x.shape, x.value.order) for x in first]
     stacked = [
         made(next(names), x.dtype, [count, *x.shape], [0, *(k + 1 for k in x.value.order)])
