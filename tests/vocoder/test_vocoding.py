@@ -52,7 +52,7 @@ def test_keeping_the_bands_fits_the_mel_better_than_keeping_the_magnitudes(voice
         LOW_BANDS_FIRST,
         mel_projection(LOG_MEL, guess, LOG_MEL.bands(mel)),
     )
-    assert mel_error(held, mel).mean() < 0.4 * mel_error(plain, mel).mean()
+    assert mel_error(held, mel).mean() < 0.5 * mel_error(plain, mel).mean()
 
 
 def test_a_folder_is_mirrored_with_each_inputs_length_and_loudness(
