@@ -10,7 +10,7 @@ from unhiss.playground.restore_tab import RestoreTab
 from unhiss.playground.studio import Studio
 from unhiss.playground.train_tab import TrainTab
 from unhiss.playground.trainings import Trainings
-from unhiss.playground.widgets import Values, panel
+from unhiss.playground.widgets import DIRECT, Values, panel
 
 _TABS = "play", "favourites", "restore", "train"
 
@@ -30,7 +30,7 @@ def build_page(studio: Studio) -> gr.Blocks:
                 train = TrainTab(studio, trainings)
 
         def go_to(trigger: Any, choose: Any, inputs: Any = None) -> None:
-            trigger(choose, inputs, tabs, show_progress="hidden", api_visibility="private")
+            trigger(choose, inputs, tabs, **DIRECT)
 
         def first_tab(request: gr.Request) -> Any:
             """The one that was open before a reload, or else the one that has the model."""

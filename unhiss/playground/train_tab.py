@@ -17,7 +17,7 @@ from unhiss.playground import markup
 from unhiss.playground.library import Library, worth_drawing
 from unhiss.playground.studio import Studio
 from unhiss.playground.trainings import Status, Trainings
-from unhiss.playground.widgets import Form, Values, panel, sent_by, uploads
+from unhiss.playground.widgets import DIRECT, Form, Values, panel, sent_by, uploads
 from unhiss.storage.names import path_part
 
 _EXPERIMENTS = {
@@ -108,8 +108,7 @@ class TrainTab:
         on(self._resume.click, self._go_on, [self.chosen], listed, "training")
         # Not through the form, as a tick must leave its errors standing.
         watched = [self.chosen, self._seen]
-        hidden: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
-        self.timer.tick(self._tick, watched, self._status, **hidden)
+        self.timer.tick(self._tick, watched, self._status, **DIRECT)
 
     def refresh_on(self, triggers: Any) -> None:
         parts = [self.chosen, *self._status]

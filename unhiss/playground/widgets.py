@@ -15,6 +15,8 @@ from unhiss.playground.studio import Offer
 Values = dict[Any, Any]  # By component: what a handler gets, and what it changes.
 # The second argument is what `page.js` sent. A result of None leaves even the errors as they are.
 Handler = Callable[[Values, Any], Values | None]
+# Gradio's queue would add its polling to each press, and the studio has a queue of its own.
+DIRECT: dict[str, Any] = {"queue": False, "show_progress": "hidden", "api_visibility": "private"}
 # Ours travel under Gradio's own names, as `gr.on` takes no others.
 _EVENTS = {
     "more": "submit",
@@ -94,9 +96,9 @@ class Form:
                 changes = self.report(place, error)
             return {self._link: ""} if changes is None else cleared | changes
 
-        usual = {"trigger_mode": "once", "show_progress": "hidden", "concurrency_limit": None}
+        options = DIRECT | {"trigger_mode": "once"} | options
         changed = [*dict.fromkeys([*outputs, *places, self._link])]
-        return gr.on(triggers, handle, given, changed, api_visibility="private", **usual | options)
+        return gr.on(triggers, handle, given, changed, **options)
 
     def download(
         self, triggers: Any, make: Callable[[Values, Any], Path], inputs: Sequence[Any], place: str
