@@ -41,6 +41,8 @@ def controls_of(pipeline: Pipeline, config: Config, labels: tuple[str, ...]) -> 
         if "guidance" in controls:
             controls["negative_prompt"] = controls["prompt"]
     usual = pipeline.plan(Request.of(config))
+    if config.diffusion.process != "ddpm":  # Its steps may be fixed by a list of betas.
+        controls["steps"] = Control(len(usual.sigmas) - 1, 1)
     seconds = usual.length / usual.rate
     if isinstance(exact := conditioning.exact, Tempo):
         controls["bpm"] = Control(exact.state["tempi"][1], *exact._limits())

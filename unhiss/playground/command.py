@@ -1,14 +1,12 @@
 """`python play.py`."""
 
 import importlib.util
-import ipaddress
-import os
-import socket
 from collections.abc import Sequence
 
 from unhiss.configs.command_line import parse_command
 from unhiss.configs.job import Job
 from unhiss.errors import InputError, exit_on_user_error
+from unhiss.playground.addresses import is_this_machine, listen
 from unhiss.playground.settings import PASSWORD, Settings
 
 _CHOSEN_ON_THE_PAGE = "experiment dataset.data_path train.name train.max_minutes".split()
@@ -41,15 +39,8 @@ def read_settings(argv: Sequence[str] | None) -> Settings | None:
             f"play.host={settings.host} would let other machines read your folders and train. Set "
             f"a password in the environment variable {PASSWORD}, or drop play.host."
         )
-    _check_address(settings.host, settings.port)
+    listen(settings).close()
     return settings
-
-
-def is_this_machine(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _check_keys(job: Job) -> None:
@@ -61,15 +52,3 @@ def _check_keys(job: Job) -> None:
                 f"The playground sets {name} from its page, so drop it here. To open one model, "
                 "pass generate.checkpoint=RUN."
             )
-
-
-def _check_address(host: str, port: int) -> None:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host.strip("[]"), port), family=family).close()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise InputError(
-            f"Cannot listen on port {port} of {host}: {cause}. If a playground is there already, "
-            f"open http://{host}:{port}. Otherwise set another play.port or play.host."
-        ) from None

@@ -43,7 +43,6 @@ class Sound:
 @dataclass
 class Batch:
     folder: Path
-    tab: str  # Where it is shown.
     heading: str
     sounds: list[Sound] = field(default_factory=list)
     model: str | None = None
@@ -121,7 +120,7 @@ class Library:
     def new_batch(self, tab: str, heading: str, **more: Any) -> Iterator[Batch]:
         """It is listed once it is whole, and leaves nothing behind if it fails."""
         name = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
-        batch = Batch(self.folder / name, tab, heading, **more)
+        batch = Batch(self.folder / f"{name}-{tab}", heading, **more)
         batch.folder.mkdir(parents=True)
         try:
             yield batch
@@ -131,7 +130,7 @@ class Library:
         except BaseException as error:
             shutil.rmtree(batch.folder, ignore_errors=True)
             if isinstance(error, InputError):  # A file's own name says enough.
-                place = re.escape(f"{self.folder}{os.sep}") + r"[\d-]+."
+                place = re.escape(f"{self.folder}{os.sep}") + r"[\w-]+."
                 raise InputError(re.sub(place, "", str(error))) from None
             raise
 
@@ -148,13 +147,12 @@ class Library:
                 batch.add(file, stem)
         return Take(batch, 0)
 
-    def batches(self, tab: str | None = None) -> Iterator[Batch]:
+    def batches(self, tab: str) -> Iterator[Batch]:
         """The newest first."""
-        found = map(self._read, sorted(self.folder.glob("*/"), reverse=True))
-        return (batch for batch in found if batch and tab in (None, batch.tab))
+        return filter(None, map(self._read, sorted(self.folder.glob(f"*-{tab}"), reverse=True)))
 
     def find(self, id: str | None) -> Take | None:
-        match = re.fullmatch(r"([\d-]+)/(\d+)", id or "")
+        match = re.fullmatch(r"([\w-]+)/(\d+)", id or "")
         if match and (batch := self._read(self.folder / match[1])):
             return next((x for x in batch.takes if x.id == id and x.path.exists()), None)
         return None
@@ -181,7 +179,7 @@ class Library:
         return [batch for batch in self.batches("play") if batch.folder not in needed]
 
     def _read(self, folder: Path) -> Batch | None:
-        if (values := read_record(folder / _RECORD)) is None:
-            return None
-        values["sounds"] = [Sound(**sound) for sound in values["sounds"]]
-        return Batch(folder, **values)
+        def build(sounds: list[dict[str, Any]], **values: Any) -> Batch:
+            return Batch(folder, sounds=[Sound(**sound) for sound in sounds], **values)
+
+        return read_record(folder / _RECORD, build)

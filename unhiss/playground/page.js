@@ -263,6 +263,9 @@ window.unhiss = (() => {
 
   return {
     show,
+    setBusy(id, isBusy) {
+      document.getElementById(id).ariaBusy = String(isBusy);
+    },
     download(href) {
       if (href) Object.assign(document.createElement("a"), { href, download: "" }).click();
     },

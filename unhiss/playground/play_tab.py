@@ -15,10 +15,11 @@ from unhiss.playground.library import LONGEST_SECONDS, Take
 from unhiss.playground.studio import Studio
 from unhiss.playground.widgets import Form, Values, choices, panel, sent_by, uploads
 
-_CONDITIONS = "label", "prompt", "negative_prompt", "note", "bpm", "bars", "guidance"
+_CONDITIONS = "label", "prompt", "negative_prompt", "note", "bpm", "bars", "guidance", "steps"
 _SHAPES = {"Vary": "strength", "Loop": "loop", "Continue": "inpaint", "Replace a span": "inpaint"}
 _MOST_TAKES, _MOST_SECONDS_A_PRESS = 32, 1800
 _CLOSE_STRENGTH, _EARLIER, _BATCHES_RECALLED = 0.4, 3, 200
+_SHORT_SECONDS, _STEPS_FOR_SHORT_SOUNDS = 5, 12  # Hits are tried by the dozen.
 _ANOTHER_SEED, _A_LABEL = "seed", "label:"
 
 
@@ -73,6 +74,7 @@ class PlayTab:
         fields["negative_prompt"] = gr.Textbox(label="Steer away from", max_lines=1)
         form.place("negative_prompt")
         fields["guidance"] = gr.Slider(0, 8, step=0.1, label="Guidance", buttons=[])
+        fields["steps"] = gr.Slider(1, 64, step=1, label="Steps (more is finer)", buttons=[])
         with gr.Row():
             self._sfz = gr.Button("Download SFZ", size="sm", min_width=110)
             self._export = gr.Button("Download model", size="sm", min_width=110)
@@ -101,7 +103,6 @@ class PlayTab:
         self._controls = [*fields.values(), self._words, self._sfz, self._shape, self._seed]
         asked = [self.model, *fields.values(), self._seed, self._lock, self._shown]
         made = [*lists, self._seed, self.model]
-        busy = {"show_progress": "minimal", "show_progress_on": self._latest}
 
         def of_cards(event: str) -> list[Any]:
             return sent_by(event, self._latest, self._earlier)
@@ -110,9 +111,9 @@ class PlayTab:
         on(self.model.change, self._choose, [self.model], self._controls, "model", **latest)
         enter = [fields[name].submit for name in "prompt negative_prompt bpm bars seconds".split()]
         press = [self._generate.click, self._seed.submit, fields["count"].submit, *enter]
-        on(press, self._or_relist(self._press), asked, made, "generate", **busy)
+        on(press, self._or_relist(self._press), asked, made, "generate", busy="latest")
         self._seed.input(None, None, self._lock, js="() => true")
-        on(of_cards("more"), self._or_relist(self._more), asked, made, "takes", **busy)
+        on(of_cards("more"), self._or_relist(self._more), asked, made, "takes", busy="latest")
         on(of_cards("star"), self._star, [self._shown], lists, "takes", trigger_mode="multiple")
         on(self._older.click, self._show_older, [self._shown], [*lists, self._shown], "takes")
 
@@ -130,7 +131,7 @@ class PlayTab:
             "shape",
         )
         given = [*asked, self._source, self._shape, *numbers]
-        on(self._apply.click, self._or_relist(self._reshape), given, made, "shape", **busy)
+        on(self._apply.click, self._or_relist(self._reshape), given, made, "shape", busy="latest")
 
         download = self._form.download
         download(of_cards("zip"), self._zip, [], "takes")
@@ -174,8 +175,11 @@ class PlayTab:
         usual |= {"count": 8, "loop": False}
         if seconds := controls.get("seconds"):
             usual["seconds"] = int(100 * (seconds.usual or 0)) / 100
-            usual["count"] = 4 if usual["seconds"] > 5 else 8
-        usual["count"] = 4 if "bpm" in controls else usual["count"]
+            if usual["seconds"] > _SHORT_SECONDS:
+                usual["count"] = 4
+            elif "steps" in usual:
+                usual["steps"] = min(usual["steps"], _STEPS_FOR_SHORT_SOUNDS)
+        usual["count"] = 2 if "bpm" in controls else usual["count"]
         changes = {}
         for name, field in self._fields.items():
             value, more = (usual | (last.form if last else {})).get(name), dict[str, Any]()
@@ -183,6 +187,9 @@ class PlayTab:
                 value = value if value in dict(lists[name]).values() else ""
                 more = {"choices": lists[name]}
             is_shown = name in controls or name in ("count", "morph")
+            if isinstance(field, gr.Slider):  # It must reach the model's own value.
+                value = field.minimum if value is None else value
+                more = {"maximum": max(field.maximum, value)}
             changes[field] = gr.update(value=value, visible=is_shown, **more)
         words = controls["prompt"].choices if "prompt" in controls else ()
         shapes = [name for name, key in _SHAPES.items() if key in controls]
@@ -221,9 +228,8 @@ class PlayTab:
         controls = self._studio.model(values[self.model]).controls
         given = {name: values[self._fields[name]] for name in _CONDITIONS if name in controls}
         keys = {name: value for name, value in given.items() if value not in ("", None)}
-        if "guidance" in keys and keys["guidance"] == controls["guidance"].usual:
-            del keys["guidance"]
-        return keys
+        own = {name: controls[name].usual for name in ("guidance", "steps") if name in controls}
+        return {name: value for name, value in keys.items() if value != own.get(name)}
 
     def _press(self, values: Values, _: Any) -> Values:
         form = {name: values[field] for name, field in self._fields.items()}

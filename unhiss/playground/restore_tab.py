@@ -52,8 +52,7 @@ class RestoreTab:
         recorded = [*shown, microphone]
         form.on(microphone.stop_recording, self._record, [microphone], recorded, "recording")
         given = [self.model, self._source, self._strength]
-        busy = {"show_progress": "minimal", "show_progress_on": self._result}
-        form.on(self._go.click, self._restore, given, shown, "restore", **busy)
+        form.on(self._go.click, self._restore, given, shown, "restore", busy="restored")
         form.on(sent_by("star", self._result), self._star, place="restore", trigger_mode="multiple")
         form.download(export.click, lambda x, _: studio.export(x[self.model]), given, "restorer")
 

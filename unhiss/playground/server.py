@@ -12,15 +12,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import gradio as gr
+import uvicorn
+from fastapi import FastAPI
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from unhiss.atomic import check_writable
 from unhiss.data.files import GENERATED_MARKER
 from unhiss.log import log
-from unhiss.playground.command import is_this_machine
+from unhiss.playground.addresses import is_this_machine, listen
 from unhiss.playground.page import build_page
 from unhiss.playground.settings import UPLOAD_MEGABYTES, Settings
 from unhiss.playground.studio import Studio
@@ -53,37 +54,42 @@ def serving(settings: Settings) -> Iterator[str]:
         (settings.folder / GENERATED_MARKER).touch()
         # Gradio serves all of this folder, and its usual one holds other programs' uploads too.
         os.environ["GRADIO_TEMP_DIR"] = str(Path(scratch, "uploads"))
-        page = build_page(studio)
-
-        def admits(name: str, password: str) -> bool:
-            return secrets.compare_digest(password.encode(), settings.password.encode())
-
-        _, address, _ = page.launch(
-            server_name=settings.host,
-            server_port=settings.port,
-            auth=admits if settings.password else None,
-            auth_message="Give any name, and the playground's password.",
-            allowed_paths=[str(studio.library.folder), scratch],
-            max_file_size=UPLOAD_MEGABYTES * 10**6,
-            app_kwargs={"middleware": [Middleware(_Guard, is_local=not settings.password)]},
-            theme=_theme(),
-            css_paths=_HERE / "page.css",
-            head=f"<script>{(_HERE / 'page.js').read_text('utf-8')}</script>",
-            footer_links=[],
-            prevent_thread_lock=True,
-            quiet=True,
-            # The environment could turn each of these on.
-            share=False,
-            ssr_mode=False,
-            mcp_server=False,
-            run_history=False,
-            enable_monitoring=False,
-            num_workers=0,
-        )
+        app = _Guard(_application(studio), is_local=not settings.password)
+        # Gradio's own `launch` calls itself up, and fails behind a proxy or on a busy machine.
+        options = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1)
+        server, listener = uvicorn.Server(options), listen(settings)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
         try:
-            yield address.rstrip("/")
+            yield settings.address
         finally:
-            page.close(verbose=False)
+            server.should_exit = True
+            thread.join()
+
+
+def _application(studio: Studio) -> FastAPI:
+    def admits(name: str, password: str) -> bool:
+        return secrets.compare_digest(password.encode(), studio.settings.password.encode())
+
+    return gr.mount_gradio_app(
+        FastAPI(openapi_url=None),
+        build_page(studio),
+        "/",
+        auth=admits if studio.settings.password else None,
+        auth_message="Give any name, and the playground's password.",
+        allowed_paths=[str(studio.library.folder), str(studio.scratch)],
+        favicon_path=str(_HERE / "icon.svg"),
+        max_file_size=UPLOAD_MEGABYTES * 10**6,
+        theme=_theme(),
+        css_paths=_HERE / "page.css",
+        head=f"<script>{(_HERE / 'page.js').read_text('utf-8')}</script>",
+        footer_links=[],
+        # The environment could turn each of these on.
+        ssr_mode=False,
+        mcp_server=False,
+        run_history=False,
+        enable_monitoring=False,
+    )
 
 
 class _Guard:

@@ -51,6 +51,12 @@ class Settings:
         )
 
     @property
+    def address(self) -> str:
+        """For a browser on this machine."""
+        host = "localhost" if self.host in ("", "0.0.0.0", "::") else self.host
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+    @property
     def folder(self) -> Path:
         """For all that the playground stores."""
         return self.root / "playground"

@@ -83,7 +83,6 @@ class TrainTab:
     def _listen(self) -> None:
         on, listed = self._form.on, [self.chosen, *self._status]
         found = [self._folder, self._found, self._plan, self._experiment, self._name]
-        busy = {"show_progress": "minimal", "show_progress_on": self._found}
         reading = [self._folder.submit, self._read.click]
         on(
             reading,
@@ -91,9 +90,9 @@ class TrainTab:
             [self._folder],
             found,
             "folder",
-            **busy,
+            busy="found",
         )
-        on(sent_by("files", self._drop), self._gather, [], found, "folder", **busy)
+        on(sent_by("files", self._drop), self._gather, [], found, "folder", busy="found")
         plan = [self._folder, self._experiment, self._name, self._minutes]
         started = on(self._start.click, self._begin, plan, [*listed, self._name], "start")
         started.then(None, js="() => unhiss.show('#progress')")

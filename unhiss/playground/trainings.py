@@ -65,7 +65,7 @@ class Trainings:
 
     def all(self) -> list[Training]:
         """The last to be started is first."""
-        found = (Training(**x) for x in map(read_record, self._folder.glob("*.json")) if x)
+        found = filter(None, (read_record(x, Training) for x in self._folder.glob("*.json")))
         return sorted(found, key=lambda training: -training.started_at)
 
     def active(self) -> Training | None:

@@ -83,9 +83,10 @@ class Form:
         inputs: Iterable[Any] = (),
         outputs: Iterable[Any] = (),
         place: str = "",
+        busy: str = "",
         **options: Any,
     ) -> Any:
-        """While the handler works, a second press is ignored."""
+        """While the handler works, a second press is ignored, and the panel `busy` says so."""
         given, places = list(inputs), list(dict.fromkeys(self._places.values()))
 
         def handle(event: gr.EventData, *values: Any) -> Values:
@@ -98,7 +99,13 @@ class Form:
 
         options = DIRECT | {"trigger_mode": "once"} | options
         changed = [*dict.fromkeys([*outputs, *places, self._link])]
-        return gr.on(triggers, handle, given, changed, **options)
+        handled = gr.on(triggers, handle, given, changed, **options)
+        if (
+            busy
+        ):  # Gradio's own indicator redraws in every frame, on the cores that the model needs.
+            gr.on(triggers, None, js=f"() => unhiss.setBusy('{busy}', true)")
+            handled.then(None, js=f"() => unhiss.setBusy('{busy}', false)")
+        return handled
 
     def download(
         self, triggers: Any, make: Callable[[Values, Any], Path], inputs: Sequence[Any], place: str
