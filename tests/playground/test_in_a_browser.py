@@ -28,10 +28,10 @@ MICROPHONE = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-str
 
 
 @contextmanager
-def playground(root, *overrides):
+def playground(root, *overrides, port=0):
     from unhiss.playground.server import serving
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
     settings = read_settings([f"play.port={port}", f"train.root={root}", *overrides])
     with serving(settings) as address:
@@ -42,7 +42,7 @@ class User:
     def __init__(self, context, address, scratch):
         self.context, self.scratch, self.faults = context, scratch, []
         self.address = address
-        context.route(lambda url: not url.startswith(f"{self.address}/"), self._refuse)
+        context.route(re.compile(f"^(?!{re.escape(address)}/)"), self._refuse)
         context.on("weberror", lambda error: self.faults.append(error.error.message))
         context.on("console", self._note_blocked)
         self.page = self.open()
@@ -86,9 +86,8 @@ class User:
         act()
         fresh = self.page.locator(f"#latest .batch:not([data-id='{before}'])")
         problem = self.page.locator(".problem").filter(visible=True)
-        expect(
-            fresh.locator("[data-ready]").or_(self.page.locator(".toast-body")).first
-        ).to_be_visible()
+        expect(self.page.locator("#latest")).to_have_attribute("aria-busy", "false")
+        expect(fresh.locator("[data-ready]").first).to_be_visible()
         assert not problem.all_inner_texts()
         return fresh
 
@@ -177,7 +176,7 @@ def test_from_a_folder_to_a_wav_through_a_stop_and_a_restart(browser, folders, t
 
         user.page.close()
         first.close()
-        user.address, _ = always.enter_context(playground(root, *TINY))
+        always.enter_context(playground(root, *TINY, port=settings.port))
         user.page = user.open()
         user.button("Stop").click()
         expect(user.page.locator("#progress")).to_contain_text("Stopped")

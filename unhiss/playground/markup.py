@@ -1,6 +1,7 @@
 """The page's HTML. Every text that is not ours goes through `text`."""
 
 import html
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import quote
@@ -11,7 +12,7 @@ from unhiss.playground.library import Batch, Take
 from unhiss.playground.settings import UPLOAD_MEGABYTES
 from unhiss.playground.trainings import Status
 
-_MOST_LISTED = 200
+_MOST_LISTED, _MOST_SPELLED = 200, 6
 _STATES = {
     "starting": "Getting ready",
     "training": "Training",
@@ -142,7 +143,8 @@ def batch(shown: Batch) -> str:
 def favourites(takes: Sequence[Take]) -> str:
     if not takes:
         return empty("No favourites yet", "Star a take, and it stays here across restarts.")
-    return grid(card(x, "star download", x.sound.title, command_of(x.batch, [x])) for x in takes)
+    cards = grid(card(x, "star download", x.sound.title, command_of(x.batch, [x])) for x in takes)
+    return f"{cards}<!-- {time.time_ns()} -->"  # Gradio would skip a redraw, and keep a stale star.
 
 
 def comparison(before: Take, after: Batch | None) -> str:
@@ -164,14 +166,20 @@ def survey(found: unhiss.Survey) -> str:
         spans = "".join(f"<span>{text(item)}</span>" for item in [*items[:_MOST_LISTED], *rest])
         return f'<div class="chips">{spans}</div>' if items else ""
 
+    def spread(values: Sequence[str]) -> str:
+        if len(values) <= _MOST_SPELLED:
+            return chips(values)
+        summary = f"<summary>{len(values)}, from {values[0]} to {values[-1]}</summary>"
+        return f"<details>{summary}{chips(values)}</details>"
+
     reasons = "".join(f"<li><b>{text(x)}</b>: {text(why)}</li>" for x, why in found.skipped.items())
     skipped = f"<summary>{counted(len(found.skipped), 'file')}</summary><ul>{reasons}</ul>"
     rows = {
         "Audio": f"{counted(len(found.files), 'file')}, {duration(60 * found.minutes)}",
         "Labels": chips([f"{label} ({count})" for label, count in found.labels.items()])
         or "None. Subfolders would give some.",
-        "Notes": chips(found.notes),
-        "Tempi": chips([f"{bpm:g} BPM" for bpm in found.tempi]),
+        "Notes": spread(found.notes),
+        "Tempi": spread([f"{bpm:g} BPM" for bpm in found.tempi]),
         "Skipped": f"<details{' open' * (len(found.skipped) < 6)}>{skipped}</details>"
         * bool(reasons),
     }

@@ -263,6 +263,11 @@ window.unhiss = (() => {
 
   return {
     show,
+    showSpan(isShown, start, end) {
+      const card = document.querySelector("#source .take");
+      if (card && isShown) markSpan(card, start / secondsOf(card), end / secondsOf(card));
+      else card?.querySelector(".span").removeAttribute("style");
+    },
     setBusy(id, isBusy) {
       document.getElementById(id).ariaBusy = String(isBusy);
     },

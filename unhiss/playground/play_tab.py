@@ -20,6 +20,7 @@ _SHAPES = {"Vary": "strength", "Loop": "loop", "Continue": "inpaint", "Replace a
 _MOST_TAKES, _MOST_SECONDS_A_PRESS = 32, 1800
 _CLOSE_STRENGTH, _EARLIER, _BATCHES_RECALLED = 0.4, 3, 200
 _SHORT_SECONDS, _STEPS_FOR_SHORT_SOUNDS = 5, 12  # Hits are tried by the dozen.
+_KEYS = "Keys: G generates, 1 to 9 play, M is more, S shape, F favourite, D download, Esc stop."
 _ANOTHER_SEED, _A_LABEL = "seed", "label:"
 
 
@@ -79,6 +80,7 @@ class PlayTab:
             self._sfz = gr.Button("Download SFZ", size="sm", min_width=110)
             self._export = gr.Button("Download model", size="sm", min_width=110)
         form.place("export")
+        panel(markup.hint(_KEYS), elem_id="keys")
         self._fields = fields
 
     def _lay_out_shaping(self) -> None:
@@ -130,6 +132,9 @@ class PlayTab:
             [self._shape, *numbers],
             "shape",
         )
+        span = [self._shape, self._start, self._end]
+        marking = "(shape, start, end) => unhiss.showSpan(shape == 'Replace a span', start, end)"
+        gr.on([x.change for x in (*span, self._source_card)], None, span, js=marking)
         given = [*asked, self._source, self._shape, *numbers]
         on(self._apply.click, self._or_relist(self._reshape), given, made, "shape", busy="latest")
 

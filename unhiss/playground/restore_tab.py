@@ -28,7 +28,11 @@ class RestoreTab:
                 self.model = gr.Dropdown([], label="Restorer or vocoder", filterable=False)
                 drop = panel(markup.drop_zone("Drop a recording here"), elem_id="tape")
                 microphone = gr.Audio(
-                    sources="microphone", type="filepath", label="Or record", editable=False
+                    sources="microphone",
+                    type="filepath",
+                    label="Or record",
+                    editable=False,
+                    elem_id="microphone",
                 )
                 form.place("recording")
                 self._strength = gr.Slider(0, 1, 1, step=0.05, label="How much", buttons=[])
@@ -53,7 +57,14 @@ class RestoreTab:
         form.on(microphone.stop_recording, self._record, [microphone], recorded, "recording")
         given = [self.model, self._source, self._strength]
         form.on(self._go.click, self._restore, given, shown, "restore", busy="restored")
-        form.on(sent_by("star", self._result), self._star, place="restore", trigger_mode="multiple")
+        form.on(
+            sent_by("star", self._result),
+            self._star,
+            [],
+            [self._result],
+            "restore",
+            trigger_mode="multiple",
+        )
         form.download(export.click, lambda x, _: studio.export(x[self.model]), given, "restorer")
 
     def refresh_on(self, triggers: Any, wanted: Any, inputs: Any) -> None:
@@ -112,4 +123,5 @@ class RestoreTab:
 
     def _star(self, _: Values, sent: Any) -> Values:
         self._library.set_favourite(sent["id"], sent["pressed"])
-        return {}
+        batch = self._library.take(sent["id"]).batch
+        return {self._result: markup.comparison(self._library.take(batch.source), batch)}

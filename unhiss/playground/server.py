@@ -71,6 +71,8 @@ def _application(studio: Studio) -> FastAPI:
     def admits(name: str, password: str) -> bool:
         return secrets.compare_digest(password.encode(), studio.settings.password.encode())
 
+    # Gradio's `css` would rewrite the selectors, and break those that have commas inside.
+    style, script = ((_HERE / f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
     return gr.mount_gradio_app(
         FastAPI(openapi_url=None),
         build_page(studio),
@@ -81,8 +83,7 @@ def _application(studio: Studio) -> FastAPI:
         favicon_path=str(_HERE / "icon.svg"),
         max_file_size=UPLOAD_MEGABYTES * 10**6,
         theme=_theme(),
-        css_paths=_HERE / "page.css",
-        head=f"<script>{(_HERE / 'page.js').read_text('utf-8')}</script>",
+        head=f"<style>{style}</style><script>{script}</script>",
         footer_links=[],
         # The environment could turn each of these on.
         ssr_mode=False,

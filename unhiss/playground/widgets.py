@@ -99,11 +99,12 @@ class Form:
 
         options = DIRECT | {"trigger_mode": "once"} | options
         changed = [*dict.fromkeys([*outputs, *places, self._link])]
-        handled = gr.on(triggers, handle, given, changed, **options)
         if (
             busy
         ):  # Gradio's own indicator redraws in every frame, on the cores that the model needs.
             gr.on(triggers, None, js=f"() => unhiss.setBusy('{busy}', true)")
+        handled = gr.on(triggers, handle, given, changed, **options)
+        if busy:
             handled.then(None, js=f"() => unhiss.setBusy('{busy}', false)")
         return handled
 
