@@ -56,7 +56,8 @@ def serving(settings: Settings) -> Iterator[str]:
         os.environ["GRADIO_TEMP_DIR"] = str(Path(scratch, "uploads"))
         app = _Guard(_application(studio), is_local=not settings.password)
         # Gradio's own `launch` calls itself up, and fails behind a proxy or on a busy machine.
-        options = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1)
+        # Its lifespan would only start its queue, which polls a hundred times a second.
+        options = uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=1)
         server, listener = uvicorn.Server(options), listen(settings)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

@@ -97,11 +97,10 @@ class Form:
                 changes = self.report(place, error)
             return {self._link: ""} if changes is None else cleared | changes
 
-        options = DIRECT | {"trigger_mode": "once"} | options
+        # Gradio would run a stopwatch in each output, on the cores that the model needs.
+        options = DIRECT | {"trigger_mode": "once", "show_progress_on": self._link} | options
         changed = [*dict.fromkeys([*outputs, *places, self._link])]
-        if (
-            busy
-        ):  # Gradio's own indicator redraws in every frame, on the cores that the model needs.
+        if busy:  # Listeners run in turn, so this one comes first.
             gr.on(triggers, None, js=f"() => unhiss.setBusy('{busy}', true)")
         handled = gr.on(triggers, handle, given, changed, **options)
         if busy:
