@@ -76,6 +76,9 @@ def test_runs_are_found_with_their_progress(project):
     assert run[:4] == (project.run("a"), "a", "generator", 4) and run.progress == 0.25
     assert [file.parent.name for file in run.previews] == ["high", "low"]
     assert unhiss.find_runs(root, "b*") == []
+    config.write_text(re.sub(r"format_version: \d+", "format_version: 99", config.read_text()))
+    with pytest.warns(UserWarning, match="Leaving out .* newer Unhiss"):
+        assert unhiss.find_runs(root) == []
 
 
 def test_a_survey_says_what_training_would_use(folders, tmp_path):

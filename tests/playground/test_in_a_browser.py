@@ -174,9 +174,9 @@ def test_from_a_folder_to_a_wav_through_a_stop_and_a_restart(browser, folders, t
         (training,) = trainings.all()
         assert training.name == "My Pack" and os.getsid(training.pid) != os.getsid(0)
 
-        user.page.close()
         first.close()
         always.enter_context(playground(root, *TINY, port=settings.port))
+        user.page.close()
         user.page = user.open()
         user.button("Stop").click()
         expect(user.page.locator("#progress")).to_contain_text("Stopped")
@@ -198,6 +198,22 @@ def test_from_a_folder_to_a_wav_through_a_stop_and_a_restart(browser, folders, t
         shutil.rmtree(run.path)
         user.tab("Train")
         expect(user.button("Start again")).to_be_visible()
+
+
+def test_the_demo_trains_to_its_end_and_a_failure_is_explained(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr("unhiss.playground.train_tab._DEMO_MINUTES", 0.01)
+    with playground(tmp_path, *TINY) as (address, settings), ExitStack() as stack:
+        stack.callback(end_trainings, trainings := Trainings(settings))
+        user = stack.enter_context(visiting(browser, address, tmp_path))
+        user.button("Train the demo").dblclick()
+        expect(user.button("Train as long again")).to_be_visible()
+        expect(user.page.locator("#previews figcaption").first).to_contain_text("clap")
+        assert [run.progress for run in unhiss.find_runs(tmp_path)] == [1]
+        trainings.start("lost", "folder", tmp_path / "absent", 1)
+        user.tab("Play")
+        user.tab("Train")
+        user.choose("Training", "lost")
+        expect(user.page.locator("#progress .problem")).to_contain_text("is not a folder")
 
 
 def end_trainings(trainings):

@@ -1,6 +1,5 @@
 """One job of `generate.py`: find the run, settle the settings, and write the audio."""
 
-import itertools
 import sys
 from collections.abc import Iterable
 from contextlib import redirect_stdout
@@ -11,7 +10,6 @@ import torch
 
 from unhiss.assembly.build import describe
 from unhiss.atomic import check_writable
-from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
 from unhiss.configs.identity import is_instrument
 from unhiss.configs.idle_keys import warn_of
@@ -24,7 +22,7 @@ from unhiss.errors import InputError
 from unhiss.inference.inputs import Inputs
 from unhiss.inference.instrument import export_instrument
 from unhiss.inference.opening import open_job
-from unhiss.inference.outputs import write_takes
+from unhiss.inference.outputs import series_folder, write_takes
 from unhiss.inference.streaming import promptly, write_stream
 from unhiss.log import log, progress
 from unhiss.paths import user_path
@@ -86,7 +84,7 @@ def _run(job: Job, stream: IO[bytes] | None) -> None:
         log.info(inputs.render(folder, step))
         return
     if request.is_morph:
-        folder = _series_folder(folder, pipeline.conditioning.label(request, 0), request)
+        folder = series_folder(folder, pipeline.conditioning.label(request, 0), request)
     takes = progress(pipeline.run(request, devices), total=plan.count, unit="sound")
     written = write_takes(takes, plan, config, folder, step, folder == usual, with_page=True)
     if written.tally.broken:
@@ -102,13 +100,6 @@ def _rate_of(recording: Path) -> int:
             f"{recording} is not a recording. For a graph, generate.input is one file at the "
             "sampling rate that it is to restore."
         ) from None
-
-
-def _series_folder(parent: Path, first: str | None, request: Request) -> Path:
-    """A new folder, so that no other file takes one of the series' numbers."""
-    name = "morph" if request.morph_label is None else f"{first} to {request.morph_label}"
-    endings = (f" ({number})" * (number > 1) for number in itertools.count(1))
-    return next(x for end in endings if not (x := parent / f"{path_part(name)}{end}").exists())
 
 
 def _output_folder(job: Job, config: Config, usual: Path, places: Iterable[str]) -> Path:

@@ -20,6 +20,7 @@ from unhiss.atomic import naming
 from unhiss.audio.encoding import Encoding
 from unhiss.audio.spectrograms import SECONDS_DRAWN, spectrogram_sheet
 from unhiss.audio.stft import Stft
+from unhiss.conditioning.request import Request
 from unhiss.configs.schema import Config
 from unhiss.inference.keeping import keep, numbered
 from unhiss.inference.pipeline import Sample, Take
@@ -122,6 +123,13 @@ def write_takes(
         written.sheet = write_sheet(written.shown, captions, folder, plan.rate)
     written.page = page.write() if with_page else None
     return written
+
+
+def series_folder(parent: Path, first: str | None, request: Request) -> Path:
+    """A new folder, so that no other file takes one of the series' numbers."""
+    name = "morph" if request.morph_label is None else f"{first} to {request.morph_label}"
+    endings = (f" ({number})" * (number > 1) for number in itertools.count(1))
+    return next(x for end in endings if not (x := parent / f"{path_part(name)}{end}").exists())
 
 
 def _or_preview(chunks: Iterator[Tensor], stem: Path, encoding: Encoding) -> Iterator[Tensor]:

@@ -10,7 +10,7 @@ from unhiss.configs.schema import Config
 from unhiss.errors import InputError
 from unhiss.inference import pipeline
 from unhiss.inference.inputs import Inputs
-from unhiss.inference.outputs import write_takes
+from unhiss.inference.outputs import series_folder, write_takes
 
 
 class Take(NamedTuple):
@@ -42,6 +42,8 @@ def write_batch(
         inputs.render(folder, step, note)
         return takes
     plan = model.plan(request)
+    if request.is_morph:
+        folder = series_folder(folder, model.conditioning.label(request, 0), request)
     tally = write_takes(model.run(plan.request), plan, config, folder, step, on_file=note).tally
     if tally.broken:
         raise InputError(" ".join(tally.notes()))

@@ -54,7 +54,14 @@ class RestoreTab:
             "recording",
         )
         recorded = [*shown, microphone]
-        form.on(microphone.stop_recording, self._record, [microphone], recorded, "recording")
+        form.on(
+            microphone.stop_recording,
+            self._record,
+            [microphone],
+            recorded,
+            "recording",
+            preprocess=True,
+        )
         given = [self.model, self._source, self._strength]
         form.on(self._go.click, self._restore, given, shown, "restore", busy="restored")
         form.on(

@@ -16,7 +16,13 @@ Values = dict[Any, Any]  # By component: what a handler gets, and what it change
 # The second argument is what `page.js` sent. A result of None leaves even the errors as they are.
 Handler = Callable[[Values, Any], Values | None]
 # Gradio's queue would add its polling to each press, and the studio has a queue of its own.
-DIRECT: dict[str, Any] = {"queue": False, "show_progress": "hidden", "api_visibility": "private"}
+# Its checks of values would refuse a tab from before a restart, and the API's say more.
+DIRECT: dict[str, Any] = {
+    "queue": False,
+    "preprocess": False,
+    "show_progress": "hidden",
+    "api_visibility": "private",
+}
 # Ours travel under Gradio's own names, as `gr.on` takes no others.
 _EVENTS = {
     "more": "submit",

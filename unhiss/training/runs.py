@@ -1,12 +1,13 @@
 """Finding runs, and how far each has come, without opening a checkpoint."""
 
 import os
-from contextlib import suppress
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 from unhiss.configs.schema import Config
 from unhiss.data.files import find_files
+from unhiss.errors import InputError
 from unhiss.inference.controls import kind_of
 from unhiss.paths import user_path
 from unhiss.storage.history import REVIEWED, History
@@ -31,10 +32,14 @@ def find_runs(root: str | os.PathLike[str] = "exp", pattern: str = "*") -> list[
     """The runs in `root` whose folders match a shell pattern. The last to be started is first."""
     found = []
     for folder in map(RunFolder, user_path(root).glob(f"{pattern}/")):
-        with suppress(OSError):  # It is being deleted.
+        try:
             if settings := folder.settings():
                 config = Config().replace(settings, lacks_plugins=True)
                 found.append((folder.config_file.stat().st_mtime_ns, _describe(folder, config)))
+        except InputError as error:
+            warnings.warn(f"Leaving out {folder.path}: {error}", stacklevel=2)
+        except FileNotFoundError:  # It is being deleted.
+            continue
     return [run for _, run in sorted(found, key=lambda pair: pair[0], reverse=True)]
 
 
