@@ -24,6 +24,7 @@ from unhiss.playground.trainings import Trainings
 
 TINY = "model.width=32 model.depth=1 train.batch_size_per_gpu=4 train.validation_size=4".split()
 PATIENCE = 120_000  # Milliseconds, for a busy machine.
+LAPTOP = {"width": 1366, "height": 768}
 MICROPHONE = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
 
 
@@ -125,7 +126,7 @@ def browser():
 
 @contextmanager
 def visiting(browser, address, scratch):
-    with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
+    with browser.new_context(viewport=LAPTOP, reduced_motion="reduce") as context:
         context.set_default_timeout(PATIENCE)
         yield (user := User(context, address, scratch))
     assert not user.faults
@@ -332,6 +333,11 @@ def test_the_keyboard_a_double_click_a_second_tab_and_a_reload_lose_nothing(user
     first, _ = user.checks(user.makes(user.button("Generate").dblclick))
     assert len(list(takes.glob("*"))) == count + 1
     assert np.array_equal(user.checks(user.makes(lambda: keyboard.press("g")))[0], first)
+    user.field("Model").focus()
+    keyboard.press("Tab")
+    expect(user.field("Tempo (BPM)")).to_be_focused()
+    expect(user.page.get_by_role("listbox")).to_have_count(0)
+    user.field("Model").focus()
     keyboard.press("2")
     expect(user.take(1).locator(".player")).to_have_attribute("aria-pressed", "true")
     keyboard.press("f")
@@ -378,7 +384,7 @@ def test_no_screen_is_wider_than_a_phone(user):
         user.tab(tab)
         expect(user.page.get_by_role("tab", name=tab)).to_have_attribute("aria-selected", "true")
         assert user.page.evaluate("document.documentElement.scrollWidth") <= 390
-    user.page.set_viewport_size({"width": 1366, "height": 768})
+    user.page.set_viewport_size(LAPTOP)
 
 
 def test_it_serves_only_its_own_results_to_this_machine(served, runs):

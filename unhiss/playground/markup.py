@@ -92,15 +92,17 @@ def card(
         "download": f'<a class="icon download" href="{url(take.path)}" aria-label="Download {name}"'
         f' title="Download" download="{text(sound.file)}"></a>',
     }
+    drawn = sound.seconds if is_wide else sound.drawn
+    length = "loop, " * sound.is_loop + f"{drawn:.1f} of " * (drawn < 0.9 * sound.seconds)
     row = "".join(button for action, button in buttons.items() if action in actions)
     caption = f"<b>{number}</b> " * (title is None) + f"<bdi>{text(title or sound.title)}</bdi>"
     return (
         f'<figure class="take" data-id="{take.id}" data-sound="{url(folder / sound.heard)}" '
-        f'data-seconds="{sound.seconds}" data-drawn="{sound.seconds if is_wide else sound.drawn}"'
+        f'data-seconds="{sound.seconds}" data-drawn="{drawn}"'
         f"{' data-loop' * sound.is_loop}>"
         f'<button class="player" aria-label="Play {name}" aria-pressed="false" draggable="true">'
         f'<img alt="" loading="lazy" draggable="false" src="{url(take.picture(is_wide))}">'
-        f'<span class="span"></span><span class="length">{"loop, " * sound.is_loop}'
+        f'<span class="span"></span><span class="length">{length}'
         f"{duration(sound.seconds)}</span></button>"
         f'<figcaption title="{text(sound.title)}">{caption}</figcaption>'
         f'<div class="actions">{row}</div>{more}</figure>'

@@ -119,9 +119,21 @@ window.unhiss = (() => {
     }
   });
 
+  // Gradio's lists would take the focus as it leaves them, and open again at any key.
   document.addEventListener("keydown", (event) => {
+    if (event.target.role !== "combobox") return;
+    const isShortcut = event.target.readOnly && /^[g1-9]$/i.test(event.key);
+    if (isShortcut) event.target.blur();
+    if (event.key === "Tab") all("[role=listbox]").forEach((list) => (list.tabIndex = -1));
+    if (event.key === "Tab" || isShortcut) event.stopPropagation();
+    if (isShortcut) obey(event);
+  }, true);
+
+  document.addEventListener("keydown", obey);
+
+  function obey(event) {
     if (event.key === "Escape") return stop();
-    const isTyping = event.target.matches("textarea, input:not([type=radio], [type=checkbox])");
+    const isTyping = event.target.matches("textarea, input:not([type=radio], [type=checkbox], [readonly])");
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
     const card = event.target.closest(".take");
     const step = { ArrowLeft: -SEEK_SECONDS, ArrowRight: SEEK_SECONDS }[event.key];
@@ -136,7 +148,7 @@ window.unhiss = (() => {
       const key = event.key.toLowerCase();
       (key === "g" ? shown("#generate")[0] : own[key] && card?.querySelector(own[key]))?.click();
     }
-  });
+  }
 
   // A drag over the sound that is being shaped marks a span. Any other take drags out as a file.
 
@@ -236,19 +248,13 @@ window.unhiss = (() => {
 
   // What follows a redraw
 
-  let source, latest;
+  let latest;
   new MutationObserver(() => {
     for (const card of all("#latest .take:not([data-ready])").filter(isDecoded)) {
       const url = card.dataset.sound;
       const ready = () => card.dataset.sound === url && (card.dataset.ready = "");
       decode(url).then(ready, () => {});
     }
-    const card = document.querySelector("#source .take");
-    if (card && card.dataset.id !== source) {
-      show("#shaping");
-      card.querySelector(".player").focus({ preventScroll: true });
-    }
-    source = card?.dataset.id;
     const newest = document.querySelector("#latest .batch")?.dataset.id;
     if (latest && newest && newest !== latest) {
       stop();
@@ -258,11 +264,18 @@ window.unhiss = (() => {
   }).observe(document.body, { subtree: true, childList: true, attributeFilter: ["data-id"] });
 
   function show(selector) {
-    document.querySelector(selector)?.scrollIntoView({ block: "nearest", behavior: "smooth" });
+    const behavior = matchMedia("(prefers-reduced-motion)").matches ? "instant" : "smooth";
+    document.querySelector(selector)?.scrollIntoView({ block: "nearest", behavior });
   }
 
   return {
     show,
+    showShaping() {
+      setTimeout(() => { // Its controls are drawn a moment after it appears.
+        document.querySelector("#source .player")?.focus({ preventScroll: true });
+        show("#shaping");
+      }, 150);
+    },
     showSpan(isShown, start, end) {
       const card = document.querySelector("#source .take");
       if (card && isShown) markSpan(card, start / secondsOf(card), end / secondsOf(card));

@@ -20,7 +20,7 @@ _SHAPES = {"Vary": "strength", "Loop": "loop", "Continue": "inpaint", "Replace a
 _MOST_TAKES, _MOST_SECONDS_A_PRESS = 32, 1800
 _CLOSE_STRENGTH, _EARLIER, _BATCHES_RECALLED = 0.4, 3, 200
 _SHORT_SECONDS, _STEPS_FOR_SHORT_SOUNDS = 5, 12  # Hits are tried by the dozen.
-_KEYS = "Keys: G generates, 1 to 9 play, M is more, S shape, F favourite, D download, Esc stop."
+_KEYS = "Keys: G generate, 1 to 9 play, M more, S shape, F favourite, D download, Esc stop."
 _ANOTHER_SEED, _A_LABEL = "seed", "label:"
 
 
@@ -121,8 +121,12 @@ class PlayTab:
 
         numbers = [self._strength, self._added, self._start, self._end]
         chosen = [self._shaping, self._source, self._source_card, self._start, self._end]
-        on(of_cards("shape"), self._select, [], chosen, "takes")
-        on(sent_by("files", self._drop), self._bring, [self._shown], [*chosen, *lists], "own")
+        selected = on(of_cards("shape"), self._select, [], chosen, "takes")
+        brought = on(
+            sent_by("files", self._drop), self._bring, [self._shown], [*chosen, *lists], "own"
+        )
+        for event in selected, brought:
+            event.then(None, js="() => unhiss.showShaping()")
         on(self._close.click, lambda *_: {self._shaping: gr.update(visible=False)}, [], chosen)
         on(self._shape.change, self._show_numbers, [self._shape], numbers, **latest)
         on(
@@ -171,7 +175,10 @@ class PlayTab:
         last = next((x for x in batches if x.model == path and x.form), None)
         labels, notes = (controls.get(x, unhiss.Control()).choices for x in ("label", "note"))
         lists = {
-            "label": [("Any", ""), *zip(labels, labels, strict=True)],
+            "label": [
+                ("Any" if "prompt" in controls else "Each in turn", ""),
+                *zip(labels, labels, strict=True),
+            ],
             "note": [("Any", ""), *zip(notes, notes, strict=True)],
             "morph": [("Nothing", ""), ("Another seed", _ANOTHER_SEED)]
             + [(label, _A_LABEL + label) for label in labels],
