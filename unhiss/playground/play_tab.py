@@ -240,7 +240,9 @@ class PlayTab:
         controls = self._studio.model(values[self.model]).controls
         given = {name: values[self._fields[name]] for name in _CONDITIONS if name in controls}
         keys = {name: value for name, value in given.items() if value not in ("", None)}
-        own = {name: controls[name].usual for name in ("guidance", "steps") if name in controls}
+        own: dict[str, Any] = {
+            name: x.usual for name, x in controls.items() if name in {"guidance", "steps"}
+        }
         return {name: value for name, value in keys.items() if value != own.get(name)}
 
     def _press(self, values: Values, _: Any) -> Values:
