@@ -25,6 +25,11 @@ from unhiss.playground.trainings import Trainings
 TINY = "model.width=32 model.depth=1 train.batch_size_per_gpu=4 train.validation_size=4".split()
 PATIENCE = 120_000  # Milliseconds, for a busy machine.
 LAPTOP = {"width": 1366, "height": 768}
+DROPPED = """bytes => {
+    const dropped = new DataTransfer();
+    dropped.items.add(new File([new Uint8Array(bytes)], 'my, ${own}.wav'));
+    return dropped;
+}"""
 MICROPHONE = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
 
 
@@ -223,7 +228,7 @@ def end_trainings(trainings):
             psutil.Process(active.pid).kill()
 
 
-def test_each_way_of_shaping_gives_what_its_command_gives(user, odd_label):
+def test_each_way_of_shaping_gives_what_its_command_gives(user, odd_label, folders):
     user.model("hits", "Make seamless loops")
     user.choose("Label", odd_label)
     user.field("Takes").fill("2")
@@ -258,6 +263,11 @@ def test_each_way_of_shaping_gives_what_its_command_gives(user, odd_label):
     start = len(original) // 2 - 160
     assert np.array_equal(mended[:start], original[:start]) and "generate.inpaint=" in command
     assert not np.array_equal(mended, original)
+    own = list((folders / "plain/low/0.wav").read_bytes())
+    dropped = user.page.evaluate_handle(DROPPED, own)
+    user.page.dispatch_event("#own-sound .drop", "drop", {"dataTransfer": dropped})
+    expect(user.page.locator("#source figcaption")).to_have_text("my, ${own}")
+    assert "my, " in shaped()[1]
     user.button("Close").click()
 
     user.choose("Morph to", "high")
@@ -299,7 +309,7 @@ def test_prompts_notes_and_tempi_have_their_own_controls_and_errors(user):
     assert "note" in unhiss.load(user.downloads(user.button("Download model"))).controls
 
 
-def test_restoring_and_vocoding_an_upload_or_a_recording(user, folders, write_audio, tmp_path):
+def test_restoring_and_vocoding_an_upload_or_a_recording(user, write_audio, tmp_path):
     user.tab("Restore")
     user.choose("Restorer or vocoder", "mender")
     drop, result = user.page.locator("#tape input"), user.page.locator("#restored")
@@ -321,6 +331,11 @@ def test_restoring_and_vocoding_an_upload_or_a_recording(user, folders, write_au
     expect(result.locator("h2")).to_have_text("recording.wav")
     user.button("Vocode").click()
     assert "recording.wav" in user.checks(result)[1]
+    np.save(mel := tmp_path / "said.npy", np.random.default_rng(0).normal(-4, 1, (80, 30)))
+    drop.set_input_files(mel)
+    expect(result).to_contain_text("said.npy is a mel")
+    user.button("Vocode").click()
+    assert len(user.checks(result)[0]) == 30 * 64
 
 
 def test_the_keyboard_a_double_click_a_second_tab_and_a_reload_lose_nothing(user, served):

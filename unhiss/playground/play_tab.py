@@ -54,8 +54,10 @@ class PlayTab:
         self._words = panel()
         form.place("prompt")
         with gr.Row():
-            fields["label"] = gr.Dropdown([], label="Label", min_width=110, filterable=False)
-            fields["note"] = gr.Dropdown([], label="Note", min_width=110)
+            fields["label"] = gr.Dropdown(
+                [], label="Label", min_width=110, scale=2, filterable=False
+            )
+            fields["note"] = gr.Dropdown([], label="Note", min_width=90)
         form.place("label", "note")
         with gr.Row():
             fields["bpm"] = gr.Number(label="Tempo (BPM)", min_width=80, step=0.5)
@@ -136,7 +138,7 @@ class PlayTab:
             [self._shape, *numbers],
             "shape",
         )
-        span = [self._shape, self._start, self._end]
+        span: list[Any] = [self._shape, self._start, self._end]
         marking = "(shape, start, end) => unhiss.showSpan(shape == 'Replace a span', start, end)"
         gr.on([x.change for x in (*span, self._source_card)], None, span, js=marking)
         given = [*asked, self._source, self._shape, *numbers]
