@@ -14,33 +14,36 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unhiss.onnx.layers import product
-from unhiss.onnx.layout import fixed, outermost, stored
+from unhiss.onnx.layout import fixed, is_unit, outermost, stored
 from unhiss.onnx.traced import Size, Untraceable, as_traced, graph, made, rule
 
-_LARGEST_WHOLE, _LARGEST_RADIX = 64, 32
-_MOST_VALUES = 2**17  # About how many a stage's matrices hold: the size times the radix.
+_LARGEST_WHOLE = 64
+# A stage's matrices hold about the size times the radix in values. For one long transform they
+# would outweigh the network, so it gets more and smaller stages.
+_LARGEST_RADIX, _LARGEST_RADIX_OF_ONE, _MOST_VALUES = 32, 6, 2**20
 
 
 @functools.cache
-def _radices(size: int) -> list[int]:
+def _radices(size: int, is_one: bool) -> tuple[int, ...]:
     """As few as are small enough, and near each other."""
     if size <= _LARGEST_WHOLE:
-        return [size]
+        return (size,)
     radices: list[int] = []
-    largest = max(4, min(_LARGEST_RADIX, _MOST_VALUES // size))
+    largest = _LARGEST_RADIX_OF_ONE if is_one else _LARGEST_RADIX
     for left in range(math.ceil(math.log(size, largest) - 1e-9), 0, -1):
         divisors = (k for k in range(1, size + 1) if not size % k)
         radices.append(next(k for k in divisors if k**left >= size))
         size //= radices[-1]
-    return [k for k in radices if k > 1]
+    return tuple(k for k in radices if k > 1)
 
 
 @functools.cache
-def _plan(size: int) -> tuple[list[np.ndarray], np.ndarray]:
+def _plan(radices: tuple[int, ...]) -> tuple[list[np.ndarray], np.ndarray]:
     """Each stage's matrices [remainders, rows, columns], and the last one's row for each of the
     bins' real and imaginary parts [2, bins]. The other rows are zero."""
     stages, remainders, period = list[np.ndarray](), np.zeros(1, int), 1
-    for radix in _radices(size):
+    size = math.prod(radices)
+    for radix in radices:
         # Of real input, the upper half of the first stage would mirror the lower.
         remainders = remainders[:, None] + period * np.arange(radix if stages else radix // 2 + 1)
         period *= radix
@@ -78,9 +81,9 @@ def _staged(x: Tensor, stages: list[np.ndarray]) -> Tensor:
     return x.reshape(rows, columns)
 
 
-def _is_awkward(size: int) -> bool:
+def _is_awkward(radices: tuple[int, ...]) -> bool:
     """Whether a large prime factor, or the size itself, would make the matrices too large."""
-    return size * max(_radices(size)) > 8 * _MOST_VALUES
+    return math.prod(radices) * max(radices) > _MOST_VALUES
 
 
 def _own_dft(x: Tensor, inverse: int) -> Tensor:
@@ -97,10 +100,10 @@ def _with_length(x: Tensor, length: int, dim: int) -> Tensor:
 def _rfft(x: Tensor, n: Size = None, dim: int = -1) -> Tensor:
     size = fixed(x.shape[dim] if n is None else n, "the size of an FFT")
     columns, restored = _as_columns(_with_length(x, size, dim), dim)
-    if _is_awkward(size):
+    if _is_awkward(radices := _radices(size, is_unit(columns.shape[1]))):
         both = _own_dft(columns.T[..., None], inverse=0)[:, : size // 2 + 1]
         return torch.complex(*(restored(part.T) for part in both.unbind(-1)))
-    stages, rows = _plan(size)
+    stages, rows = _plan(radices)
     mixed = _staged(columns, stages)
     return torch.complex(*(restored(mixed[torch.from_numpy(part)]) for part in rows))
 
@@ -111,10 +114,10 @@ def _irfft(z: Tensor, n: Size = None, dim: int = -1) -> Tensor:
     size = fixed(2 * (z.shape[dim] - 1) if n is None else n, "the size of an FFT")
     bins = np.arange(size // 2 + 1)
     columns, restored = _as_columns(_with_length(z, len(bins), dim), dim)
-    if _is_awkward(size):
+    if _is_awkward(radices := _radices(size, is_unit(columns.shape[1]))):
         whole = torch.cat([columns, columns[1 : (size + 1) // 2].flip(0).conj()])
         return restored(_own_dft(torch.view_as_real(whole.T), inverse=1)[..., 0].T)
-    (*stages, last), rows = _plan(size)
+    (*stages, last), rows = _plan(radices)
     sources, weights = np.zeros(last[..., 0].size, int), np.zeros(last[..., 0].size)
     sources[rows], weights[rows] = [bins, bins + len(bins)], (2 - (2 * bins % size == 0)) / size
     mixed = torch.cat([outermost(x, 0) for x in (columns.real, columns.imag)])[
