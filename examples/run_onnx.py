@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import soundfile
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 
 Facts = dict[str, Any]
 Feed = dict[str, np.ndarray]
-# The options that a graph takes if it has one of these inputs or facts.
+# An option needs the input of its own name, or else one of these.
 NEEDS = {"input": {"mel", "audio"}, "seed": {"noise"}, "bars": {"bpm"}, "seconds": {"seconds"}}
 
 
@@ -87,7 +88,10 @@ def for_generator(facts: Facts, shape: list[Any], asked: argparse.Namespace) -> 
 def run(asked: argparse.Namespace) -> None:
     if asked.output.exists():
         raise ValueError(f"{asked.output} exists. Choose another name, or move it.")
-    session = onnxruntime.InferenceSession(asked.graph.read_bytes())
+    try:
+        session = onnxruntime.InferenceSession(asked.graph.read_bytes())
+    except InvalidProtobuf:
+        raise ValueError(f"{asked.graph} is not a whole ONNX graph. Export it again.") from None
     facts = json.loads(session.get_modelmeta().custom_metadata_map.get("unhiss", "{}"))
     if facts.get("format_version") != 1:
         raise ValueError(f"{asked.graph} is not from this version of Unhiss. Export it again.")
