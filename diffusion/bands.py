@@ -68,7 +68,9 @@ class Bands(Compact):
             span = slice(first * hop, min(length, int(free[-1]) + reach))
             count = span.stop - span.start
             held = given.weight[span].nonzero()  # Past the last of these, nothing is imposed.
-            start = slice(span.start, min(span.stop, span.start + int(held[-1:].sum()) + reach))
+            size = self.stft.filter_length  # Whole windows, as some lengths make an FFT slow.
+            seen = -(-int(held[-1:].sum()) // size) * size + reach
+            start = slice(span.start, min(span.stop, span.start + seen))
             part = Given(middle_and_side(audio[..., start])[:, :1], given.weight[start])
             audio[..., span] = self._render(
                 features[..., first : first + self.stft.frames(count)], count, part
