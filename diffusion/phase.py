@@ -20,7 +20,7 @@ _PULL = 0.05  # Towards a first guess, from which momentum alone would let the p
 Stages = Sequence[tuple[int, int]]
 WHOLE_BAND: Stages = ((1, 64),)
 # A voice's low harmonics take longest to settle.
-LOW_BANDS_FIRST: Stages = ((8, 12), (4, 6), (2, 3), (1, 2))
+LOW_BANDS_FIRST: Stages = ((8, 20), (4, 12), (2, 4), (1, 2))
 # A Hann window of n samples slopes about as exp(-pi t^2 / (spread n^2)) does.
 _SPREAD_OVER_BINS, _SPREAD_OVER_FRAMES = 0.256, 0.22
 _STEEPEST = 3.0  # Beside silence, the step of a log says nothing of where a sound lies.

@@ -11,7 +11,7 @@ from unhiss.audio.format import AudioFormat
 from unhiss.diffusion.phase import Given
 from unhiss.editing.chunker import Chunker, Window
 
-BLOCKS_IN_A_CHUNK = 16
+BLOCKS_IN_A_CHUNK = 32  # About 12 s of speech, so that most sentences are one window.
 _HEAD_WINDOWS = 2  # How gradually a window may leave the audio that it begins with.
 
 
