@@ -99,6 +99,9 @@ window.unhiss = (() => {
   // Clicks and keys
 
   document.addEventListener("click", (event) => {
+    if (event.target.matches?.("summary")) {
+      event.target.parentElement.staysOpen = !event.target.parentElement.open;
+    }
     const button = event.target.closest?.("button");
     if (!button) return;
     if (button.matches(".player")) {
@@ -255,13 +258,14 @@ window.unhiss = (() => {
       const ready = () => card.dataset.sound === url && (card.dataset.ready = "");
       decode(url).then(ready, () => {});
     }
+    for (const details of all("details:not([open])")) details.open = details.staysOpen;
     const newest = document.querySelector("#latest .batch")?.dataset.id;
     if (latest && newest && newest !== latest) {
       stop();
       show("#latest");
     }
     latest = newest ?? "none";
-  }).observe(document.body, { subtree: true, childList: true, attributeFilter: ["data-id"] });
+  }).observe(document.body, { subtree: true, childList: true, attributeFilter: ["data-id", "open"] });
 
   function show(selector) {
     const behavior = matchMedia("(prefers-reduced-motion)").matches ? "instant" : "smooth";

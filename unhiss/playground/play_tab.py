@@ -31,8 +31,8 @@ class PlayTab:
             invitation = "Teach it a drum kit in a minute and a half, or bring sounds of your own."
             panel(markup.empty("No model yet", invitation))
             with gr.Row():
-                self.demo = gr.Button("Train the demo", variant="primary")
-                self.own = gr.Button("Use my own sounds")
+                self.demo = gr.Button("Train the demo", variant="primary", min_width=220)
+                self.own = gr.Button("Use my own sounds", min_width=220)
         with gr.Row(elem_classes="split"):
             with gr.Column(elem_classes="side", visible=False) as self._side:
                 self._lay_out_controls()
