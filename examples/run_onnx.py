@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import soundfile
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, InvalidProtobuf
 
 Facts = dict[str, Any]
 Feed = dict[str, np.ndarray]
 # An option needs the input of its own name, or else one of these.
 NEEDS = {"input": {"mel", "audio"}, "seed": {"noise"}, "bars": {"bpm"}, "seconds": {"seconds"}}
+RANGES = {"note": (0, 127), "bars": (1, 1000), "seconds": (0.001, 86_400), "seed": (0, 2**63)}
 
 
 def resampled(audio: np.ndarray, rate: int, wanted: int) -> np.ndarray:
@@ -30,7 +31,13 @@ def resampled(audio: np.ndarray, rate: int, wanted: int) -> np.ndarray:
 
 
 def for_restorer(facts: Facts, path: Path) -> Feed:
-    audio, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    with path.open("rb") as file:  # libsndfile calls a missing file a "system error".
+        try:
+            audio, rate = soundfile.read(file, dtype="float32", always_2d=True)
+        except soundfile.LibsndfileError:
+            raise ValueError(f"{path} cannot be read as audio. Convert it to WAV.") from None
+    if not audio.size or not np.isfinite(audio).all():
+        raise ValueError(f"{path} is empty or holds NaN. Pass another recording.")
     if rate == (wanted := facts["sampling_rate"]):
         return {"audio": audio.T[None]}
     print(f"Resampling {path} from {rate} Hz to the graph's {wanted} Hz")
@@ -38,9 +45,15 @@ def for_restorer(facts: Facts, path: Path) -> Feed:
 
 
 def for_vocoder(facts: Facts, path: Path) -> Feed:
-    mel = np.load(path).astype(np.float32).squeeze()
-    if mel.ndim != 2 or facts["n_mels"] not in mel.shape:
+    with path.open("rb") as file:
+        try:
+            mel = np.atleast_2d(np.lib.format.read_array(file).astype(np.float32).squeeze())
+        except ValueError:
+            raise ValueError(f"{path} is not a .npy file. Save a mel with numpy.save.") from None
+    if mel.ndim != 2 or facts["n_mels"] not in mel.shape or not mel.size:
         raise ValueError(f"{path} has shape {mel.shape}. Pass one mel of {facts['n_mels']} bins.")
+    if not np.isfinite(mel).all():
+        raise ValueError(f"{path} holds NaN or infinity. Clamp the mel before its logarithm.")
     return {"mel": (mel if len(mel) == facts["n_mels"] else mel.T)[None]}
 
 
@@ -76,7 +89,7 @@ def for_generator(facts: Facts, shape: list[Any], asked: argparse.Namespace) -> 
         usual = sum(facts["notes"][label]) // 2
         feed["note"] = np.array([usual if asked.note is None else asked.note], np.float32)
     if "bpm" in facts:
-        (low, high), bpm = facts["bpm_range"], asked.bpm or facts["bpm"]
+        (low, high), bpm = facts["bpm_range"], facts["bpm"] if asked.bpm is None else asked.bpm
         if not low <= bpm <= high:
             raise ValueError(f"Give --bpm from {low} to {high}.")
         feed["bpm"] = np.array(bpm, np.float32)
@@ -85,12 +98,21 @@ def for_generator(facts: Facts, shape: list[Any], asked: argparse.Namespace) -> 
     return feed | {"noise": random.standard_normal((1, *shape[1:3], frames), np.float32)}
 
 
-def run(asked: argparse.Namespace) -> None:
+def check(asked: argparse.Namespace) -> None:
     if asked.output.exists():
         raise ValueError(f"{asked.output} exists. Choose another name, or move it.")
+    if asked.output.suffix[1:].upper() not in soundfile.available_formats():
+        raise ValueError(f"{asked.output} names no audio format. End it with .wav or .flac.")
+    for name, (low, high) in RANGES.items():
+        if (value := getattr(asked, name)) is not None and not low <= value <= high:
+            raise ValueError(f"Give --{name} from {low} to {high}.")
+
+
+def run(asked: argparse.Namespace) -> None:
+    check(asked)
     try:
         session = onnxruntime.InferenceSession(asked.graph.read_bytes())
-    except InvalidProtobuf:
+    except (InvalidArgument, InvalidProtobuf):
         raise ValueError(f"{asked.graph} is not a whole ONNX graph. Export it again.") from None
     facts = json.loads(session.get_modelmeta().custom_metadata_map.get("unhiss", "{}"))
     if facts.get("format_version") != 1:
@@ -111,6 +133,7 @@ def run(asked: argparse.Namespace) -> None:
     else:
         feed = (for_vocoder if "mel" in shapes else for_restorer)(facts, asked.input)
     (audio,) = session.run(None, feed)[0]
+    asked.output.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(asked.output, audio.T / max(1, np.abs(audio).max()), facts["sampling_rate"])
     print(f"{asked.output}: {audio.shape[1] / facts['sampling_rate']:.2f} s")
 

@@ -163,6 +163,43 @@ def test_a_denoiser_at_another_rate_any_length_and_any_channels(
     assert example(graph, "--input", file).shape == (2 * 6000, 2)
 
 
+def test_the_example_names_what_is_wrong_with_its_input(repo, tmp_path, capsys):
+    script, facts = runpy.run_path(str(repo / "examples/run_onnx.py")), {"n_mels": 4}
+    (blank := tmp_path / "blank").touch()
+    soundfile.write(tmp_path / "empty.wav", np.zeros(0), RATE)
+    np.savez(tmp_path / "mel.npz", np.zeros((4, 9)))
+    for name, frames, value in ("none", 0, 0), ("one", 1, 0), ("log0", 9, -np.inf):
+        np.save(tmp_path / name, np.full((4, frames), value))
+    assert script["for_vocoder"](facts, tmp_path / "one.npy")["mel"].shape == (1, 4, 1)
+    for kind, name, said in [
+        *(("vocoder", x, "is not a .npy") for x in ("blank", "empty.wav", "mel.npz")),
+        ("vocoder", "none.npy", "has shape"),
+        ("vocoder", "log0.npy", "holds NaN or infinity"),
+        ("restorer", "empty.wav", "is empty"),
+        ("restorer", "one.npy", "cannot be read as audio"),
+    ]:
+        with pytest.raises(ValueError, match=f"{name} {said}"):
+            script[f"for_{kind}"](facts, tmp_path / name)
+    for output, *options, said in [
+        ("out.wav", "not a whole ONNX graph"),
+        ("out", "names no audio format"),
+        ("out.wav", "--seconds=-1", "Give --seconds from"),
+        ("out.wav", "--bars=0", "Give --bars from"),
+        ("out.wav", "--note=440", "Give --note from"),
+    ]:
+        with pytest.raises(SystemExit):
+            script["main"]([str(blank), str(tmp_path / output), *options])
+        assert said in capsys.readouterr().err
+
+
+def test_a_graph_is_not_taken_for_a_damaged_checkpoint(new_model, tmp_path):
+    (tmp_path / "drums.onnx").write_bytes(b"graph")
+    with pytest.raises(unhiss.InputError, match="is an ONNX graph"):
+        unhiss.load(tmp_path / "drums.onnx")
+    with pytest.raises(unhiss.InputError, match=r"or \.onnx for a graph"):
+        new_model("dataset.segment_length=2048").export(tmp_path / "drums.onx")
+
+
 def test_a_restorer_finds_the_cutoff_the_clipping_and_the_dropouts(new_model, export, monkeypatch):
     monkeypatch.setattr("unhiss.inference.restoring._HOLE_ITERATIONS", 4)
     model = new_model("experiment=restore dataset.segment_length=4096 generate.steps=1")

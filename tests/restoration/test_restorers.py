@@ -140,7 +140,7 @@ def test_a_stream_at_any_rate_and_length_lines_up(model, rate, length):
         (np.zeros((2, 9)), "Chunk 2 of input has 2 channels, and those before it had 1"),
         (np.full(9, np.nan), "Chunk 2 of input holds NaN"),
         (np.zeros(0), "Chunk 2 of input is empty"),
-        (np.zeros((99, 1)), r"Chunk 2 of input has shape \(99, 1\)"),
+        (np.zeros((99, 1)), r"Chunk 2 of input has shape \(99, 1\).* Add \.T"),
         (np.zeros(9, np.int16), "Chunk 2 of input must be .* floats"),
         (np.full(9, 32_000.0), "Chunk 2 of input reaches 3.2e.04"),
     ],

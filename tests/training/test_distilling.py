@@ -114,3 +114,9 @@ def test_what_cannot_be_distilled_or_tuned_is_refused(trained, student, tmp_path
     teacher = "experiment=distill", f"train.init_from={trained.run()}"
     assert "differ in high, low" in message(*teacher, "dataset.labels=none")
     assert "model.width was 32" in message(*teacher, "model.width=64")
+
+
+def test_other_guidance_does_not_resume_and_no_fine_tuning_is_advised(trained, tmp_path, refusal):
+    distil(trained.run(), tmp_path, "train.n_iters=1")
+    said = refusal(lambda keys: distil(trained.run(), tmp_path, *keys), ["generate.guidance=7"])
+    assert "generate.guidance was" in said and "fine-tune" not in said

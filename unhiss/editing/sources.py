@@ -38,8 +38,10 @@ class Source(NamedTuple):
             )
         audio = torch.atleast_2d(values.detach().to("cpu", torch.float32))
         if audio.ndim != 2 or len(audio) > MOST_CHANNELS or not audio.numel():
+            is_turned = audio.ndim == 2 and 0 < audio.shape[1] <= MOST_CHANNELS < len(audio)
             raise InputError(
                 f"{name} has shape {tuple(values.shape)}. Pass [samples] or [channels, samples]."
+                + " Add .T, as soundfile and sounddevice put the samples first." * is_turned
             )
         if not audio.isfinite().all():
             raise InputError(f"{name} holds NaN or infinite samples. Set them to zero.")

@@ -35,7 +35,10 @@ def is_export(path: Path) -> bool:
 def write_export(path: Path, checkpoint: Checkpoint) -> None:
     """Store `model_state_dict` as the weights. The early ones go in if autoguidance is on."""
     if path.suffix != SUFFIX:
-        raise InputError(f"An export's name ends in {SUFFIX}, and {path} does not. Add that.")
+        raise InputError(
+            f"An export's name ends in {SUFFIX}, and {path} does not. Add that, or .onnx for a "
+            "graph, or .sfz for an instrument."
+        )
     contents = _serialise(checkpoint)
     if not path.exists():
         with write_atomically(path) as file:

@@ -12,6 +12,7 @@ from pathlib import Path
 import yaml
 
 from unhiss.atomic import remove_partial_files
+from unhiss.configs.identity import is_graph
 from unhiss.configs.schema import dotted
 from unhiss.data.files import GENERATED_MARKER
 from unhiss.errors import InputError, abridge
@@ -189,6 +190,11 @@ def open_checkpoint(
     if is_repository(path):
         path = download_export(path)
     if path.is_file():
+        if is_graph(path):
+            raise InputError(
+                f"{path} is an ONNX graph. Run it with examples/run_onnx.py, or pass the run that "
+                "it came from."
+            )
         checkpoint = read_export(path) if is_export(path) else read_checkpoint(path)
         if wanted not in ("max", checkpoint.step):
             raise InputError(

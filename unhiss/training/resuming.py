@@ -71,10 +71,12 @@ def checkpoint_to_resume(
             f"only {kept} of its {len(before)} files are in dataset.data_path={recordings.root}"
         )
     if changes:
+        tuning = " To fine-tune, also set train.init_from to that folder."
         raise InputError(
             f"{run.path} was trained with other settings or data: {'; '.join(changes)}. "
-            "Restore them to resume, or set another train.name for a new run. To fine-tune, "
-            "also set train.init_from to that folder."
+            "Restore them to resume, or set another train.name for a new run."
+            + tuning
+            * (not stored.model.distilled)
         )
     if config.model.inpainting and not stored.model.inpainting:
         report(
