@@ -29,6 +29,8 @@ def check_teacher(teacher: Config, path: object) -> None:
 def as_student(config: Config, teacher: Config, said: Set[str]) -> Config:
     """`config`, which has the teacher's network, with its data and guidance too, unless `said`."""
     values = {name: teacher.get(name) for name in _INHERITED}
+    if teacher.dataset.how_to_get == Config().dataset.how_to_get:
+        values["dataset.how_to_get"] = "Distilling reads the folder that the teacher learnt from."
     if teacher.has_bands:  # Only music at its own pitch is ever asked for.
         values["augment.transpose"] = 0
     highest = config.diffusion.sigma_max if "diffusion.sigma_max" in said else None

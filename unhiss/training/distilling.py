@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -147,14 +148,21 @@ class Distilling(Objective):
 
 
 def _check_conditions(conditioning: Conditioning, teacher: Checkpoint, config: Config) -> None:
-    ours = conditioning.vector_names()
-    theirs = Conditioning(teacher.config, teacher.conditioners).vector_names()
+    taught = Conditioning(teacher.config, teacher.conditioners)
+    ours, theirs = conditioning.vector_names(), taught.vector_names()
     if ours != theirs:
         odd = sorted(str(row) for _, row in {*ours} ^ {*theirs})
         raise InputError(
             f"The labels or words of train.init_from and of dataset.data_path="
             f"{config.dataset.data_path} differ in {abridge(odd) or 'their order'}. Give the "
             "folder that it learnt from, with the dataset.labels and dataset.captions that it had."
+        )
+    given, known = (x.exact and x.exact._offer() for x in (conditioning, taught))
+    if given != known:
+        warnings.warn(
+            f"The teacher takes {known}, but with dataset.data_path={config.dataset.data_path} "
+            f"the student takes {given}. Give the folder that the teacher learnt from.",
+            stacklevel=2,
         )
 
 
