@@ -1,5 +1,6 @@
 """The playground as a user meets it. Any request to another origin is blocked, and fails a test."""
 
+import json
 import os
 import re
 import shlex
@@ -18,11 +19,13 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 import unhiss
+from unhiss.configs.command_line import parse_jobs
 from unhiss.inference.command import main as generate
 from unhiss.playground.command import read_settings
 from unhiss.playground.trainings import Trainings
 
 TINY = "model.width=32 model.depth=1 train.batch_size_per_gpu=4 train.validation_size=4".split()
+TINY += "train.iters_per_ckpt=150 train.learning_rate=0.01 train.warmup_iters=2".split()
 PATIENCE = 120_000  # Milliseconds, for a busy machine.
 LAPTOP = {"width": 1366, "height": 768}
 DROPPED = """bytes => {
@@ -188,13 +191,15 @@ def test_from_a_folder_to_a_wav_through_a_stop_and_a_restart(browser, folders, t
         expect(user.page.locator("#progress")).to_contain_text("Stopped")
         (run,) = unhiss.find_runs(root)
         assert f"Stopped, with step {run.step} saved" in trainings.status("My Pack").log
+        user.page.get_by_text("Log", exact=True).click()
+        record = settings.folder / "trainings/My Pack.json"
+        nearly_spent = json.loads(record.read_text()) | {"minutes": run.minutes + 0.005}
+        record.write_text(json.dumps(nearly_spent))
         user.button("Resume").click()
-        expect(user.page.locator("#log")).to_contain_text(
-            re.compile(f"resuming from step {run.step}.*left", re.S)
-        )
-        user.button("Stop").click()
-        expect(user.button("Resume")).to_be_visible()
+        expect(user.button("Train as long again")).to_be_visible()
+        expect(user.page.locator("#log")).to_contain_text(f"resuming from step {run.step}")
         assert unhiss.find_runs(root)[0].step > run.step
+        expect(user.page.locator("#log pre").last).to_be_visible()  # Each tick redraws it.
 
         user.button("Use this model").click()
         user.choose("Label", "low")
@@ -206,15 +211,15 @@ def test_from_a_folder_to_a_wav_through_a_stop_and_a_restart(browser, folders, t
         expect(user.button("Start again")).to_be_visible()
 
 
-def test_the_demo_trains_to_its_end_and_a_failure_is_explained(browser, tmp_path, monkeypatch):
-    monkeypatch.setattr("unhiss.playground.train_tab._DEMO_MINUTES", 0.01)
+def test_the_demo_starts_once_and_a_failure_is_explained(browser, tmp_path):
     with playground(tmp_path, *TINY) as (address, settings), ExitStack() as stack:
         stack.callback(end_trainings, trainings := Trainings(settings))
         user = stack.enter_context(visiting(browser, address, tmp_path))
         user.button("Train the demo").dblclick()
-        expect(user.button("Train as long again")).to_be_visible()
-        expect(user.page.locator("#previews figcaption").first).to_contain_text("clap")
-        assert [run.progress for run in unhiss.find_runs(tmp_path)] == [1]
+        user.button("Stop").click()
+        expect(user.button("Resume")).to_be_visible()
+        (demo,) = trainings.all()
+        assert parse_jobs("", demo.line)[0].config.dataset.source == "drums"
         trainings.start("lost", "folder", tmp_path / "absent", 1)
         user.tab("Play")
         user.tab("Train")
