@@ -352,6 +352,7 @@ def test_the_keyboard_a_double_click_a_second_tab_and_a_reload_lose_nothing(user
     count = len(list(takes.glob("*")))
     first, _ = user.checks(user.makes(user.button("Generate").dblclick))
     assert len(list(takes.glob("*"))) == count + 1
+    user.field("Bars").press("Escape")
     assert np.array_equal(user.checks(user.makes(lambda: keyboard.press("g")))[0], first)
     user.field("Model").focus()
     keyboard.press("Tab")
@@ -365,6 +366,13 @@ def test_the_keyboard_a_double_click_a_second_tab_and_a_reload_lose_nothing(user
     expect(user.take(1).locator(".player")).to_have_attribute("aria-pressed", "false")
     user.take(0).locator(".star").dblclick()
 
+    user.page.reload()
+    expect(user.field("Seed")).to_have_value("7")
+    expect(user.field("Lock seed")).to_be_checked()
+    user.field("Seed").fill("8")
+    user.model("reed", "Note")
+    user.model("beats", "Tempo (BPM)")
+    expect(user.field("Seed")).to_have_value("8")
     before, user.page = user.page, user.open()
     expect(user.page.locator("#latest .star[aria-pressed=true]")).to_have_count(2)
     expect(user.field("Tempo (BPM)")).to_have_value("104")

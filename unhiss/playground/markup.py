@@ -1,6 +1,7 @@
 """The page's HTML. Every text that is not ours goes through `text`."""
 
 import html
+import re
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -196,6 +197,7 @@ def progress(status: Status) -> str:
         about += f", {duration(60 * run.minutes * (1 - share) / share)} left"
     value = "" if status.state == "starting" else f' value="{share:.3f}"'
     verdict = run.verdict if run and run.verdict and status.state == "finished" else ""
+    verdict = re.sub(r"raise train\.max_minutes.*train on", "train as long again", verdict)
     return (
         f'<section class="batch" data-state="{status.state}"><header><h2>{name}</h2>'
         f'<span role="status">{_STATES[status.state]}</span></header>'

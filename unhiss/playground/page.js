@@ -2,7 +2,7 @@
 window.unhiss = (() => {
   const DECODED_SECONDS = 60; // Shorter sounds and all loops play from memory, without a gap.
   const MOST_DECODED = 48, SEEK_SECONDS = 5, SHORTEST_TO_SEEK = 4, UPLOADS_AT_ONCE = 3;
-  const decoded = new Map();
+  const decoded = new Map(), remembered = { ...sessionStorage };
   let context, playing, dragStart, wasDragged;
 
   const all = (selector) => [...document.querySelectorAll(selector)];
@@ -135,8 +135,11 @@ window.unhiss = (() => {
   document.addEventListener("keydown", obey);
 
   function obey(event) {
-    if (event.key === "Escape") return stop();
     const isTyping = event.target.matches("textarea, input:not([type=radio], [type=checkbox], [readonly])");
+    if (event.key === "Escape") {
+      if (isTyping && !event.isComposing) event.target.blur(); // So that 1 to 9 play.
+      return stop();
+    }
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
     const card = event.target.closest(".take");
     const step = { ArrowLeft: -SEEK_SECONDS, ArrowRight: SEEK_SECONDS }[event.key];
@@ -291,6 +294,10 @@ window.unhiss = (() => {
     download(href) {
       if (href) Object.assign(document.createElement("a"), { href, download: "" }).click();
     },
+    remember(name, value) {
+      sessionStorage.setItem(name, JSON.stringify(value));
+    },
+    recall: (name, usual) => remembered[name] ? JSON.parse(remembered[name]) : usual,
     enter(tab) {
       stop();
       const address = new URL(location);

@@ -60,6 +60,10 @@ def build_page(studio: Studio) -> gr.Blocks:
         go_to(train.play.click, tab_of_training, train.chosen)
         go_to(play.own.click, lambda: gr.update(selected="train"))
         go_to(train.demo_on(play.demo.click).then, lambda: gr.update(selected="train"))
+        kept_over_a_reload: dict[str, Any] = {"lock": play.lock, "folder": train.folder}
+        for name, field in kept_over_a_reload.items():
+            field.change(None, field, js=f"x => unhiss.remember('{name}', x)")
+            page.load(None, field, field, js=f"x => unhiss.recall('{name}', x)")
         for name, each in zip(_TABS, (playing, keeping, restoring, training), strict=True):
             each.select(None, js=f"() => unhiss.enter('{name}')")
     return page

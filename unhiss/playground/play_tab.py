@@ -67,7 +67,7 @@ class PlayTab:
         form.place("count", "n_samples", "bpm", "bars", "seconds")
         with gr.Row(elem_classes="level"):
             self._seed = gr.Number(0, label="Seed", min_width=110, precision=0)
-            self._lock = gr.Checkbox(label="Lock seed", min_width=110)
+            self.lock = gr.Checkbox(label="Lock seed", min_width=110)
         form.place("seed")
         self._generate = gr.Button("Generate", variant="primary", elem_id="generate")
         form.place("generate")
@@ -105,18 +105,19 @@ class PlayTab:
     def _listen(self) -> None:
         on, fields, lists = self._form.on, self._fields, self._lists
         self._controls = [*fields.values(), self._words, self._sfz, self._shape, self._seed]
-        asked = [self.model, *fields.values(), self._seed, self._lock, self._shown]
+        asked = [self.model, *fields.values(), self._seed, self.lock, self._shown]
         made = [*lists, self._seed, self.model]
 
         def of_cards(event: str) -> list[Any]:
             return sent_by(event, self._latest, self._earlier)
 
         latest = {"trigger_mode": "always_last"}
-        on(self.model.change, self._choose, [self.model], self._controls, "model", **latest)
+        choice = [self.model, self._seed, self.lock]
+        on(self.model.change, self._choose, choice, self._controls, "model", **latest)
         enter = [fields[name].submit for name in "prompt negative_prompt bpm bars seconds".split()]
         press = [self._generate.click, self._seed.submit, fields["count"].submit, *enter]
         on(press, self._or_relist(self._press), asked, made, "generate", busy="latest")
-        self._seed.input(None, None, self._lock, js="() => true")
+        self._seed.input(None, None, self.lock, js="() => true")
         on(of_cards("more"), self._or_relist(self._more), asked, made, "takes", busy="latest")
         on(of_cards("star"), self._star, [self._shown], lists, "takes", trigger_mode="multiple")
         on(self._older.click, self._show_older, [self._shown], [*lists, self._shown], "takes")
@@ -207,11 +208,12 @@ class PlayTab:
             changes[field] = gr.update(value=value, visible=is_shown, **more)
         words = controls["prompt"].choices if "prompt" in controls else ()
         shapes = [name for name, key in _SHAPES.items() if key in controls]
+        is_held = values[self.lock] and values[self._seed]  # It is 0 just after a reload.
         return changes | {
             self._words: gr.update(value=markup.words(words), visible=bool(words)),
             self._sfz: gr.update(visible=bool(notes)),
             self._shape: gr.update(choices=shapes, value=shapes[0]),
-            self._seed: last.keys["seed"] if last else gr.skip(),
+            self._seed: last.keys["seed"] if last and not is_held else gr.skip(),
         }
 
     def _list(self, values: Values) -> Values:
@@ -288,7 +290,7 @@ class PlayTab:
                 raise InputError("There is nothing to add. Give more than 0 seconds.")
             keys["seconds"], heading = (seconds := round(seconds + added, 4)), "Continuations of"
         elif shape == "Replace a span":
-            start, end = values[self._start] or 0, values[self._end] or 0
+            start, end = sorted([values[self._start] or 0, values[self._end] or 0])
             keys["inpaint"], heading = [(start, end)], f"{start:g} to {end:g} s replaced in"
         else:
             keys["strength"], heading = values[self._strength], "Variations of"
@@ -298,7 +300,7 @@ class PlayTab:
         )
 
     def _next_seed(self, values: Values) -> int:
-        return (values[self._seed] or 0) if values[self._lock] else secrets.randbelow(1_000_000)
+        return (values[self._seed] or 0) if values[self.lock] else secrets.randbelow(1_000_000)
 
     def _make(
         self,
@@ -312,7 +314,7 @@ class PlayTab:
     ) -> Values:
         count = values[self._fields["count"]] or 0
         if not 1 <= count <= _MOST_TAKES:
-            raise InputError(f"A press makes 1 to {_MOST_TAKES} takes. Change generate.n_samples.")
+            raise InputError(f"A press makes 1 to {_MOST_TAKES} takes. Change Takes.")
         if seconds >= LONGEST_SECONDS or count * seconds > _MOST_SECONDS_A_PRESS:
             raise InputError(
                 f"Here a take lasts under {LONGEST_SECONDS // 60} minutes, and a press makes up to "

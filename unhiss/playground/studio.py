@@ -52,10 +52,9 @@ class Studio:
     def offers(self, *kinds: str) -> dict[str, Offer]:
         """By their paths. The one from the command line is first, and then the newest."""
         runs = [run for run in unhiss.find_runs(self.settings.root) if run.step is not None]
-        names = [run.name for run in runs]
         self._offers = self._named | {
             str(run.path): Offer(
-                run.name if names.count(run.name) == 1 else run.path.name,
+                _name_among(run, runs),
                 run.kind,
                 f"{run.minutes:.{0 if run.minutes >= 1 else 1}f} min",
             )
@@ -95,6 +94,8 @@ class Studio:
                     return model.write(made, input=source.path if source else None, **keys)
 
             takes = self._work(write)
+            if source:  # A file's own name says enough.
+                batch.notes = [x.replace(str(source.path), source.sound.file) for x in batch.notes]
             drawn = worth_drawing(take.path for take in takes)
             for number, take in enumerate(takes, 1):
                 title = take.title or (source.sound.title if source else batch.model_name)
@@ -146,6 +147,15 @@ class Studio:
 
     def _open(self, path: str, saved_at: int) -> unhiss.Model:
         return unhiss.load(path, device=self.settings.device, precision=self.settings.precision)
+
+
+def _name_among(run: unhiss.Run, runs: Sequence[unhiss.Run]) -> str:
+    """Namesakes are told apart by the words in which their folders differ, such as `distilled`."""
+    words = {
+        x.path: x.path.name.removeprefix(x.name).split("_") for x in runs if x.name == run.name
+    }
+    own = [word for word in words[run.path] if word and not all(word in x for x in words.values())]
+    return " ".join([run.name, *own])
 
 
 @contextmanager

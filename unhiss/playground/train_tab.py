@@ -51,9 +51,7 @@ class TrainTab:
         invitation = markup.drop_zone("Drop sounds or a folder here", takes_folders=True)
         self._drop = panel(invitation, elem_id="sounds")
         with gr.Row(elem_classes="level"):
-            self._folder = gr.Textbox(
-                label="Or name a folder", max_lines=1, placeholder="~/Samples"
-            )
+            self.folder = gr.Textbox(label="Or name a folder", max_lines=1, placeholder="~/Samples")
             self._read = gr.Button("Read", scale=0, min_width=80)
         self._form.place("folder")
         self._found = panel(elem_id="found")
@@ -82,18 +80,18 @@ class TrainTab:
 
     def _listen(self) -> None:
         on, listed = self._form.on, [self.chosen, *self._status]
-        found = [self._folder, self._found, self._plan, self._experiment, self._name]
-        reading = [self._folder.submit, self._read.click]
+        found = [self.folder, self._found, self._plan, self._experiment, self._name]
+        reading = [self.folder.submit, self._read.click]
         on(
             reading,
-            lambda x, _: self._survey(x[self._folder]),
-            [self._folder],
+            lambda x, _: self._survey(x[self.folder]),
+            [self.folder],
             found,
             "folder",
             busy="found",
         )
         on(sent_by("files", self._drop), self._gather, [], found, "folder", busy="found")
-        plan = [self._folder, self._experiment, self._name, self._minutes]
+        plan = [self.folder, self._experiment, self._name, self._minutes]
         started = on(self._start.click, self._begin, plan, [*listed, self._name], "start")
         started.then(None, js="() => unhiss.show('#progress')")
         on(
@@ -148,12 +146,14 @@ class TrainTab:
 
     def _survey(self, folder: str) -> Values:
         try:
-            found = unhiss.survey(folder := folder.strip().strip("\"'"))
+            if not (folder := folder.strip().strip("\"'")):
+                raise InputError("No folder is named yet. Type its path, or drop it above.")
+            found = unhiss.survey(folder)
         except InputError as error:
             nothing = {self._found: "", self._plan: gr.update(visible=False)}
             return nothing | self._form.report("folder", error)
         return {
-            self._folder: folder,
+            self.folder: folder,
             self._found: markup.survey(found),
             self._plan: gr.update(visible=True),
             self._experiment: found.experiment,
@@ -161,9 +161,9 @@ class TrainTab:
         }
 
     def _begin(self, values: Values, _: Any) -> Values:
-        name, folder = values[self._name].strip(), user_path(values[self._folder]).absolute()
-        if not (values[self._folder] and folder.is_dir()):
-            raise InputError(f"{values[self._folder]!r} is not a folder. Check the path.")
+        name, folder = values[self._name].strip(), user_path(values[self.folder]).absolute()
+        if not (values[self.folder] and folder.is_dir()):
+            raise InputError(f"{values[self.folder]!r} is not a folder. Check the path.")
         if not ((active := self._trainings.active()) and active.name == name):  # A double click.
             self._trainings.start(name, values[self._experiment], folder, values[self._minutes])
         return self._list(name)

@@ -73,7 +73,7 @@ class Trainings:
 
     def free_name(self, wanted: str) -> str:
         taken = self._taken_names()
-        plain = re.sub(r"[^\w -]+", " ", wanted)[:30].strip() or "sounds"
+        plain = re.sub(r"[^\w-]+", " ", re.sub("['\u2019]", "", wanted))[:30].strip() or "sounds"
         names = (plain + f" {number}" * (number > 1) for number in itertools.count(1))
         return next(x for x in names if x.casefold() not in taken and path_part(x) == x)
 
