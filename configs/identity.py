@@ -17,7 +17,13 @@ _MEL = ("n_mels", "mel_fmin", "mel_fmax", "mel_style")
 SAMPLING_KEYS = {"diffusion.beta", *(f"diffusion.sigma_{x}" for x in ("min", "max", "few"))}
 STEP_KEYS = {"generate.steps", "diffusion.beta"}
 GUIDANCE_KEYS = ("generate.guidance", "generate.guidance_max_sigma", "generate.autoguidance")
-KEPT_FROM_TRAINING = {*GUIDANCE_KEYS, "generate.sampler", *STEP_KEYS, *SAMPLING_KEYS}
+KEPT_FROM_TRAINING = {
+    *GUIDANCE_KEYS,
+    "generate.sampler",
+    "generate.phase",
+    *STEP_KEYS,
+    *SAMPLING_KEYS,
+}
 SHAPING_KEYS = tuple(
     f"generate.{name}"
     for name in ("strength", "inpaint", "seconds", "loop", "morph_seed", "morph_label")

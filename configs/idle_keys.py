@@ -44,6 +44,7 @@ def _rules(
         bool(model.damage),
         "a restorer starts from its input, and not from noise",
     )
+    yield "generate.phase", model.representation != "magnitudes", "this model has no magnitudes"
     yield _MEL_KEYS, not config.is_paired, "this model takes no mel"
     yield (
         "generate.mel_style generate.mel_axes",

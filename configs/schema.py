@@ -424,6 +424,11 @@ class GenerateConfig:
     sampler: str = key(
         "dpmpp_2m", "The solver.", choices=("dpmpp_2m", "heun", "ddim", "ancestral"), part="sampler"
     )
+    phase: str = key(
+        "quick",
+        "How magnitudes get a phase. `thorough` takes two to three times as long to decode.",
+        choices=("quick", "thorough"),
+    )
     steps: int | None = key(None, "Sampling steps. Null: all T for DDPM, else 32.", 1, 100_000)
     device: str = key("auto", "As `train.device`.", choices=("auto", "cuda", "mps", "cpu"))
     precision: str = key(

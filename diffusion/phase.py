@@ -21,6 +21,7 @@ Stages = Sequence[tuple[int, int]]
 WHOLE_BAND: Stages = ((1, 64),)
 # A voice's low harmonics take longest to settle.
 LOW_BANDS_FIRST: Stages = ((8, 20), (4, 12), (2, 4), (1, 2))
+LOW_BANDS_THOROUGHLY: Stages = ((8, 64), (4, 32), (2, 16), (1, 8))
 # A Hann window of n samples slopes about as exp(-pi t^2 / (spread n^2)) does.
 _SPREAD_OVER_BINS, _SPREAD_OVER_FRAMES = 0.256, 0.22
 _STEEPEST = 3.0  # Beside silence, the step of a log says nothing of where a sound lies.
@@ -52,23 +53,30 @@ def retrieve_phase(
     given: Given | None = None,
     tie: Tensor | None = None,
     start: Tensor | None = None,
+    from_chance: bool = False,
 ) -> Tensor:
     """[..., bins, frames] -> [..., length], by fast Griffin-Lim (Perraudin et al. 2013).
 
     The first phase follows from the magnitudes alone, so the result depends neither on the
     batch nor on global random state, and channels that are alike stay in phase. What is free
     grows out of what is `given`. `tie` [channels, channels] makes some channels mixes of others.
-    The search goes on from the spectrum `start`, if there is any.
+    The search goes on from the spectrum `start`, if there is any, or `from_chance`: one fixed
+    random phase, which needs several times the iterations.
     """
     guess = None if given is None or given.first_guess is None else stft(given.first_guess).mT
     wanted = magnitudes.mT.contiguous()
     if start is None:
-        if tie is None:
-            whole = _polar(wanted, _turns(stft, wanted, given))
+        if from_chance:
+            fixed = torch.Generator().manual_seed(0)
+            turns = torch.rand(magnitudes.shape[-2:], generator=fixed).T.to(wanted.device)
+        elif tie is None:
+            turns = _turns(stft, wanted, given)
         else:  # The left leads, wherever it is given.
             lead = Given(given.audio[..., :1, :], given.weight) if given else None
             turns = _turns(stft, wanted[..., :2, :, :].sum(-3, keepdim=True), lead)
-            whole = _polar(wanted, turns) * _stereo_turns(magnitudes).mT
+        whole = _polar(wanted, turns)
+        if tie is not None:
+            whole = whole * _stereo_turns(magnitudes).mT
         if guess is not None:
             whole = wanted * (guess + 1e-7 * whole.sgn()).sgn()
     else:

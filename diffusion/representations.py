@@ -12,6 +12,7 @@ from unhiss.audio.stft import Stft
 from unhiss.condition import Condition
 from unhiss.diffusion.phase import (
     LOW_BANDS_FIRST,
+    LOW_BANDS_THOROUGHLY,
     WHOLE_BAND,
     Given,
     Steering,
@@ -193,8 +194,10 @@ class Magnitudes(_Spectral):
         exponent: float = 0.4,
         log_mel: LogMel | None = None,
         mel_is_exact: bool = True,
+        is_thorough: bool = False,
     ) -> None:
         super().__init__(channels, stft, exponent, log_mel)
+        self.is_thorough = is_thorough  # As `generate.phase` says.
         self._must_fit_mel = mel_is_exact and channels == 1  # A mel is of the mono mix.
 
     def shape(self, length: int) -> tuple[int, int]:
@@ -207,21 +210,23 @@ class Magnitudes(_Spectral):
     def _synthesise(
         self, features: Tensor, length: int, mel: Tensor | None, given: Given | None
     ) -> Tensor:
-        magnitudes, steer, tie = self._wanted(features, mel)
+        magnitudes, steer, tie = self._wanted(features, mel, 1.0 if self.is_thorough else _HELD)
         stages = quick_stages(self.stft) if steer is None else LOW_BANDS_FIRST
         if given:
             guess = None if given.first_guess is None else _with_side(given.first_guess)
             given = Given(_with_side(given.audio), given.weight, guess)
-        if given and steer is None:
-            stages = WHOLE_BAND
+        if self.is_thorough or (given and steer is None):
+            stages = WHOLE_BAND if steer is None else LOW_BANDS_THOROUGHLY
         elif tie is not None:  # Three signals take longer to agree.
             stages = [(divisor, 3 * iterations) for divisor, iterations in stages]
-        audio = retrieve_phase(self.stft, magnitudes, length, stages, steer, given, tie)
+        audio = retrieve_phase(
+            self.stft, magnitudes, length, stages, steer, given, tie, from_chance=self.is_thorough
+        )
         return audio[:, : self.channels]
 
     def revise(self, x: Tensor, mel: Tensor, draft: Given | None) -> Tensor:
         """Audio up to the end of the last frame's window, going on from a `draft` of its start."""
-        magnitudes, steer, tie = self._wanted(x * self.std + self.mean, mel)
+        magnitudes, steer, tie = self._wanted(x * self.std + self.mean, mel, _HELD)
         length = (x.shape[-1] - 1) * self.stft.hop_length + -(-self.stft.filter_length // 2)
         start = None
         if draft:
@@ -232,7 +237,7 @@ class Magnitudes(_Spectral):
         return audio[:, : self.channels]
 
     def _wanted(
-        self, features: Tensor, mel: Tensor | None
+        self, features: Tensor, mel: Tensor | None, held: float
     ) -> tuple[Tensor, Steering | None, Tensor | None]:
         """The magnitudes, and how `retrieve_phase` is to steer and tie them."""
         magnitudes = features.clamp(min=0) ** (1 / self.exponent)
@@ -243,7 +248,7 @@ class Magnitudes(_Spectral):
             return magnitudes, None, tie
         magnitudes = magnitudes * self._envelope(mel)
         bands = self.log_mel.bands(mel[:, None]) if self._must_fit_mel else None
-        return magnitudes, mel_projection(self.log_mel, magnitudes, bands, _HELD), tie
+        return magnitudes, mel_projection(self.log_mel, magnitudes, bands, held), tie
 
 
 def _with_side(audio: Tensor) -> Tensor:

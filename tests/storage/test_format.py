@@ -180,6 +180,7 @@ def test_an_export_of_version_1_opens_and_sounds_the_same(tmp_path):
     exported = unhiss.load(tmp_path / "a.safetensors", device="cpu")
     raw = unhiss.load(tmp_path, sigma_rel=0, device="cpu")
     assert torch.equal(exported.generate(2), raw.generate(2))
+    assert exported._diffusion.representation.is_thorough
     before = (tmp_path / "a.safetensors").read_bytes()
     raw.export(tmp_path / "a.safetensors")  # A script that exported then is not refused now.
     assert (tmp_path / "a.safetensors").read_bytes() == before

@@ -113,6 +113,7 @@ def test_what_cannot_be_distilled_or_tuned_is_refused(trained, student, tmp_path
     assert "Fine-tune the run" in message("experiment=folder", data, f"train.init_from={student}")
     teacher = "experiment=distill", f"train.init_from={trained.run()}"
     assert "differ in high, low" in message(*teacher, "dataset.labels=none")
+    assert "folder that the teacher learnt from" in message(*teacher, "dataset.data_path=gone")
     assert "model.width was 32" in message(*teacher, "model.width=64")
 
 

@@ -57,7 +57,8 @@ def build_representation(config: Config) -> Representation:
     parts = audio.channels, log_mel.stft if log_mel else audio.stft(), config.model.exponent
     if config.model.representation == "complex":
         return ComplexSpectrum(*parts, log_mel)
-    return Magnitudes(*parts, log_mel, mel_is_exact=config.dataset.mel_path is None)
+    is_thorough = config.generate.phase == "thorough"
+    return Magnitudes(*parts, log_mel, config.dataset.mel_path is None, is_thorough)
 
 
 def build_diffusion(config: Config, conditioning: Conditioning) -> Diffusion:

@@ -32,6 +32,7 @@ def encoding_for(
         "label": take.label,
         "note": None if take.note is None else note_name(take.note),
         "loop": settings.loop or None,
+        "phase": settings.phase if config.model.representation == "magnitudes" else None,
         "input": source,
         "mel_path": settings.mel_path if settings.mel_name else None,
         "precision": None if settings.precision == "auto" else settings.precision,

@@ -19,13 +19,16 @@ def _to_version_2(settings: Settings) -> Settings:
 
 
 def _to_version_3(settings: Settings) -> Settings:
-    """Bands were always given frames in training, and the network for short sounds never was."""
+    """Bands were always given frames in training, and the network for short sounds never was.
+
+    Phase retrieval was always thorough, and a seed must go on giving the sound that it gave.
+    """
     makes_short_sounds = (
         settings.get("model.backbone") == "frame"
         and settings.get("model.unconditional")
         and settings.get("model.representation") in ("magnitudes", "complex", "waveform")
     )
-    return settings | {"model.inpainting": not makes_short_sounds}
+    return settings | {"model.inpainting": not makes_short_sounds, "generate.phase": "thorough"}
 
 
 # By the version that they read.

@@ -129,7 +129,8 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
     processes = f", {world.size} processes" if world.size > 1 else ""
     log.info(describe(config, diffusion.backbone, conditioning))
     if config.model.distilled:
-        folded = (f"{x}={config.get(x):g}" for x in GUIDANCE_KEYS if config.get(x) not in (None, 1))
+        keys = GUIDANCE_KEYS if conditioning.guided else ["generate.autoguidance"]
+        folded = (f"{x}={config.get(x):g}" for x in keys if config.get(x) not in (None, 1))
         log.info(f"Distilling, with {', '.join(folded) or 'no guidance'} folded in")
     elif config.has_bands and not resumed and (push := config.generate.autoguidance) > 1:
         log.info(f"Sampling: autoguidance {push:g}, which sharpens notes and other detail")

@@ -1,5 +1,6 @@
 """A sampler as one loop around its network, so that a graph is as small for 200 steps as for 2."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from unhiss.diffusion.representations import Magnitudes
 from unhiss.diffusion.samplers import Denoiser
 from unhiss.editing.constraints import OUTLINE_SIGMA
 from unhiss.errors import InputError
@@ -86,6 +88,9 @@ class GraphRenderer(Renderer):
     def of(cls, pipeline: Pipeline, plan: Plan) -> "GraphRenderer":
         request = dataclasses.replace(plan.request, compile=False, precision="fp32")
         plan = dataclasses.replace(plan, request=request)
+        pipeline = dataclasses.replace(pipeline, diffusion=copy.deepcopy(pipeline.diffusion))
+        if isinstance(space := pipeline.diffusion.representation, Magnitudes):
+            space.is_thorough = False  # Its random start is a table of one length.
         return cls(**vars(pipeline._renderer(plan, torch.device("cpu"), False)))
 
     @property
