@@ -11,6 +11,7 @@ import unhiss
 from unhiss.audio.tempo_tags import read_acid
 from unhiss.inference.command import main as generate
 from unhiss.storage.results import write_result
+from unhiss.training.loop import Loop
 
 
 def test_a_model_has_only_its_own_controls(runs, odd_label):
@@ -120,3 +121,14 @@ def test_the_playground_reaches_models_only_through_the_public_api(repo):
         for module in re.findall(r"^ *from unhiss\.(\S+)", source, re.M):
             assert module in plumbing or module.split(".")[0] in plumbing, (file.name, module)
         assert not re.search(r"(?<!\bself)\._(?!data\b)[a-z]", source), file.name
+
+
+def test_a_run_deleted_in_mid_training_is_found_again(tmp_path, folders, new_project, monkeypatch):
+    def run_after_deleting(loop, run=Loop.run):
+        shutil.rmtree(next(tmp_path.glob("**/config.yaml")).parent)
+        return run(loop)
+
+    monkeypatch.setattr(Loop, "run", run_after_deleting)
+    project = new_project(tmp_path, folders / "plain")
+    project.train("train.name=lost", "train.n_iters=2")
+    assert [run.step for run in unhiss.find_runs(project.run("lost").parent)] == [2]

@@ -173,6 +173,12 @@ def _previews(trainer: Trainer) -> Request:
     return pipeline.cut(request, 2 * pipeline.clip_length if trainer.config.has_bands else length)
 
 
+def _write_config(trainer: Trainer) -> None:
+    record = {"format_version": FORMAT_VERSION, **trainer.config.to_dict()}
+    with write_atomically(trainer.run.config_file) as file:
+        file.write(yaml.safe_dump(record, sort_keys=False, allow_unicode=True).encode())
+
+
 def _train(trainer: Trainer, previews: Request, history: History) -> None:
     run, world = trainer.run, trainer.world
     if world.is_writer and trainer.used < 1:
@@ -180,10 +186,11 @@ def _train(trainer: Trainer, previews: Request, history: History) -> None:
             log.info(f"Moved the checkpoints after step {trainer.step} to {aside}")
         history.rewind(trainer.step, aside)
         Gallery(run.path).rewind(trainer.step)
-        record = {"format_version": FORMAT_VERSION, **trainer.config.to_dict()}
-        with write_atomically(run.config_file) as file:
-            file.write(yaml.safe_dump(record, sort_keys=False, allow_unicode=True).encode())
-    if stopped_by := Loop(trainer, previews, history).run():
+        _write_config(trainer)
+    stopped_by = Loop(trainer, previews, history).run()
+    if world.is_writer and not run.config_file.exists():  # Saving remakes a deleted folder.
+        _write_config(trainer)
+    if stopped_by:
         without = "" if trainer.config.train.ckpt_iter == "max" else ", without train.ckpt_iter,"
         log.info(f"Stopped, with step {trainer.step} saved. The same command{without} resumes.")
         raise SystemExit(128 + stopped_by)
