@@ -61,7 +61,8 @@ def test_mistakes_are_refused_before_any_work(argument, message, refusal, tmp_pa
 @pytest.mark.parametrize("name", [name for name, key in KEYS.items() if key.rule.high is not None])
 def test_every_numeric_key_refuses_absurd_values_by_name(name):
     is_list = any(typing.get_origin(kind) is list for kind in KEYS[name].kinds)
-    for value in (-1000, 1e30, float("nan"), float("inf"), "many", True):
+    infinity = float("-inf" if name == "generate.seconds" else "inf")  # A stream may have no end.
+    for value in (-1000, 1e30, float("nan"), infinity, "many", True):
         with pytest.raises(InputError, match=name):
             Config().replace({name: [value] if is_list else value})
 

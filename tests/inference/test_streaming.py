@@ -1,5 +1,6 @@
 """Streams: in Python, and on standard output."""
 
+import functools
 import io
 import itertools
 import math
@@ -55,6 +56,12 @@ def test_an_endless_stream_begins_as_a_long_sound_does_and_leaves_the_caller_alo
 def test_a_bad_request_is_refused_before_the_first_chunk_is_asked_for(model, asked, words):
     with pytest.raises(unhiss.InputError, match=words):
         model.stream(**asked)
+
+
+def test_only_a_stream_may_have_no_end(model, tmp_path):
+    for make in model.generate, functools.partial(model.write, tmp_path):
+        with pytest.raises(unhiss.InputError, match="without end"):
+            make(seconds=math.inf)
 
 
 def test_takes_whose_chunks_end_in_different_places_come_side_by_side():

@@ -228,6 +228,10 @@ class Model:
 
         Training keeps the checkpoint from then on, so that the takes can be made again.
         """
+        if keys.get("seconds") == math.inf:
+            raise InputError(
+                "A sound without end would fill the disk. Give seconds, or use stream."
+            )
         source = None if input is None else str(user_path(input).absolute())
         config, step = self._settled(keys | {"n_samples": n_samples}), self._checkpoint.step
         config = config.replace({"generate.input": source, "generate.format": format})
@@ -326,7 +330,7 @@ def load(
     model = Model(checkpoint, weights, choose_device(device))
     place = user_path(path)
     chosen = {name: x for name, x in from_sweep.items() if x is not None}
-    chosen |= {} if device == "auto" else {"generate.device": torch.device(device).type}
+    chosen |= {} if device in ("auto", None) else {"generate.device": torch.device(device).type}
     model._run = run
     model._opened_with = {
         "generate.checkpoint": str(place.absolute() if place.exists() else place),
