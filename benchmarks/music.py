@@ -134,14 +134,18 @@ def musical(clips: Tensor) -> str:
 
 
 def score(run: Path, out: Path, count: int, seconds: float, keep: Path | None) -> None:
-    model = unhiss.load(run)
-    audio = model.generate(count, seconds=seconds)
+    """`run` may also be a folder of sounds that were made already."""
+    if run.is_dir() and not (run / "checkpoint").is_dir():
+        sounds = list(read(run).values())
+    else:
+        model = unhiss.load(run)
+        sounds = [(x, model.sampling_rate) for x in model.generate(count, seconds=seconds)]
     if keep:
         keep.mkdir(parents=True, exist_ok=True)
-        for number, sound in enumerate(audio):
+        for number, (sound, rate) in enumerate(sounds):
             sound = sound / sound.abs().max().clamp(min=1)
-            soundfile.write(keep / f"{number}.wav", sound.T.numpy(), model.sampling_rate)
-    made = clips_of([(sound, model.sampling_rate) for sound in audio])
+            soundfile.write(keep / f"{number}.wav", sound.T.numpy(), rate)
+    made = clips_of(sounds)
     real = clips_of(list(read(out / "reference").values()))
     courses = [
         OF_PASSAGES.outline(resampled(*x).mean(0), RATE) for x in read(out / "train").values()

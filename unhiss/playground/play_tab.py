@@ -19,7 +19,7 @@ _CONDITIONS = "label", "prompt", "negative_prompt", "note", "bpm", "bars", "guid
 _SHAPES = {"Vary": "strength", "Loop": "loop", "Continue": "inpaint", "Replace a span": "inpaint"}
 _MOST_TAKES, _MOST_SECONDS_A_PRESS = 32, 1800
 _CLOSE_STRENGTH, _EARLIER, _BATCHES_RECALLED = 0.4, 3, 200
-_SHORT_SECONDS, _STEPS_FOR_SHORT_SOUNDS = 5, 12  # Hits are tried by the dozen.
+_SHORT_SECONDS, _FEW_STEPS = 5, 8  # Hits and loops are tried by the dozen.
 _KEYS = "Keys: G generate, 1 to 9 play, M more, S shape, F favourite, D download, Esc stop."
 _ANOTHER_SEED, _A_LABEL = "seed", "label:"
 
@@ -188,12 +188,13 @@ class PlayTab:
         }
         usual: dict[str, Any] = {x: controls[x].usual for x in controls if x != "seconds"}
         usual |= {"count": 8, "loop": False}
-        if seconds := controls.get("seconds"):
+        seconds = controls.get("seconds")
+        if seconds:
             usual["seconds"] = int(100 * (seconds.usual or 0)) / 100
-            if usual["seconds"] > _SHORT_SECONDS:
-                usual["count"] = 4
-            elif "steps" in usual:
-                usual["steps"] = min(usual["steps"], _STEPS_FOR_SHORT_SOUNDS)
+        if seconds and usual["seconds"] > _SHORT_SECONDS:
+            usual["count"] = 4
+        elif "steps" in usual:
+            usual["steps"] = min(usual["steps"], _FEW_STEPS)
         usual["count"] = 2 if "bpm" in controls else usual["count"]
         changes = {}
         for name, field in self._fields.items():
