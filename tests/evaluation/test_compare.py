@@ -168,7 +168,7 @@ def test_old_damaged_and_unfinished_runs_and_those_of_plugins(new_run, compare, 
     text, rows, _ = compare()
     assert [row["run"][0] for row in rows] == list("abcde")
     differing = [key for key in rows[0] if "." in key]
-    assert differing == ["model.backbone", "model.inpainting", "model.taps"]
+    assert differing == ["model.backbone", "model.inpainting", "generate.phase", "model.taps"]
     assert (rows[1]["val/kad"], rows[1]["val/kad_log_mel"]) == ("", "7.0")
     assert [row["model.taps"] for row in rows] == ["", "", "5", "", ""]
     assert {row["parameters"] for row in rows[:4]} == {rows[0]["parameters"]} != {""}
