@@ -165,8 +165,8 @@ class Model:
         config, conditioning = self._settled(keys), self._pipeline.conditioning
         if mel is not None:
             conditioning.needs_paired("mel")
-        elif config.generate.mel_style or config.generate.mel_axes != "auto":
-            warn_of(["mel_style", "mel_axes"], "mel_", "no `mel` is given")
+        else:
+            _warn_of_mel_keys(config)
         if conditioning.paired and (input is not None or input_rate is not None):
             raise InputError("A vocoder takes chunks as `mel`. Drop input and input_rate.")
         chunks = input if mel is None else mel
@@ -183,8 +183,8 @@ class Model:
         config = self._settled(keys)
         if input is None and input_rate is not None:
             raise InputError("input_rate is the rate of `input`. Pass that too, or drop it.")
-        if mel is None and (config.generate.mel_style or config.generate.mel_axes != "auto"):
-            warn_of(["mel_style", "mel_axes"], "mel_", "no `mel` is given")
+        if mel is None:
+            _warn_of_mel_keys(config)
         request = self._request(config)
         tracks = [request.track]
         if mel is not None:
@@ -300,6 +300,11 @@ class Model:
     def _request(self, config: Config) -> Request:
         dataclasses.replace(self._checkpoint, config=config).require("sampler")
         return self._pipeline.request(config)
+
+
+def _warn_of_mel_keys(config: Config) -> None:
+    if config.generate.mel_style or config.generate.mel_axes != "auto":
+        warn_of(["mel_style", "mel_axes"], "mel_", "no `mel` is given")
 
 
 @float32_by_default()

@@ -114,7 +114,7 @@ class Renderer:
 
     def _along_timeline(self, timeline: Timeline, number: int) -> Iterator[Tensor]:
         space, audio = self.diffusion.representation, self.audio
-        memory = Memory(audio.segment_length // (2 if self.diffusion.takes_known_frames else 4))
+        opening = None
         if isinstance(space, Bands):  # Their network takes any length, so no more than is needed.
             needed = math.ceil(timeline.length * audio.sampling_rate / timeline.rate)
             if timeline.keeps_length:
@@ -125,8 +125,7 @@ class Renderer:
             audio = audio._replace(segment_length=size)
             is_free = not (timeline.source or timeline.is_loop)
             opening = _OPENING_SECONDS * audio.sampling_rate if is_free else None
-            # Their long frames need a long overlap to agree in.
-            memory = Memory(size // 2, 4 * audio.filter_length / audio.sampling_rate, True, opening)
+        memory = memory_of(self.diffusion, audio)._replace(opening=opening)
 
         def render(window: Window) -> Tensor:
             rows, length = len(window.audio), window.audio.shape[-1]
@@ -201,6 +200,15 @@ class Renderer:
         self, denoise: Denoiser, x: Tensor, sigmas: Sequence[float], noise: NoiseSource
     ) -> Tensor:
         return find_part("sampler", self.plan.request.sampler)(denoise, x, sigmas, noise)
+
+
+def memory_of(diffusion: Diffusion, audio: AudioFormat) -> Memory:
+    """What a window of `audio.segment_length` takes over from the one before it."""
+    size = audio.segment_length
+    if isinstance(diffusion.representation, Bands):
+        # Their long frames need a long overlap to agree in.
+        return Memory(size // 2, 4 * audio.filter_length / audio.sampling_rate, True)
+    return Memory(size // (2 if diffusion.takes_known_frames else 4))
 
 
 def guided_denoiser(

@@ -3,14 +3,13 @@
 import torch
 from torch import Tensor
 
-from unhiss.diffusion.bands import Bands
 from unhiss.editing.chunker import Chunker
 from unhiss.editing.constraints import constraint_for, given_by
 from unhiss.editing.timeline import Timeline
-from unhiss.editing.windows import Memory, _fade_in, _Layout
+from unhiss.editing.windows import _fade_in, _Layout
 from unhiss.inference.graphs.parts import blank_window, chained, with_length
 from unhiss.inference.graphs.sampling import Draws, GraphRenderer
-from unhiss.inference.rendering import Conditions
+from unhiss.inference.rendering import Conditions, memory_of
 from unhiss.onnx import sizes
 
 
@@ -24,12 +23,7 @@ def continued(
 ) -> Tensor:
     """[1, channels, length] that begins with `first`. `noise` has a frame every `hop` samples."""
     diffusion, audio, size = renderer.diffusion, renderer.audio, renderer.audio.segment_length
-    space, memory = (
-        diffusion.representation,
-        Memory(size // (2 if diffusion.takes_known_frames else 4)),
-    )
-    if isinstance(space, Bands):
-        memory = Memory(size // 2, 4 * audio.filter_length / audio.sampling_rate)
+    space, memory = diffusion.representation, memory_of(diffusion, audio)
     layout = _Layout.of(Timeline.of(renderer.plan.request, audio, None), audio, memory)
     stride = layout.reach - layout.memory
 
