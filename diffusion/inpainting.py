@@ -39,19 +39,6 @@ def reveal(given: Callable[[Tensor], Denoiser], frames: Tensor, below: Tensor) -
     return revealed
 
 
-def expected(
-    denoise: Denoiser, source: Tensor, known: Tensor, noise: Tensor, sigma: float
-) -> Tensor:
-    """The mean of all that could stand between the `known` frames [frames] of `source`.
-
-    Any one sample has twice its squared error. It is the estimate where the noise, of level
-    `sigma`, leaves nothing of the rest; opposite noises cancel what the network reads into them.
-    """
-    level = source.new_full((len(source),), sigma)
-    one, other = (denoise(source.where(known, x * noise), level) for x in (sigma, -sigma))
-    return (one + other) / 2
-
-
 def predict_gaps(source: Tensor, is_known: Tensor) -> Tensor:
     """The best linear prediction of the unknown frames from the known ones (kriging).
 

@@ -11,7 +11,7 @@ from unhiss.condition import Condition
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.configs.command_line import parse_jobs
 from unhiss.configs.schema import GenerateConfig
-from unhiss.diffusion.inpainting import expected, interpolate_gaps, predict_gaps
+from unhiss.diffusion.inpainting import interpolate_gaps, predict_gaps
 from unhiss.editing.sources import Source
 from unhiss.editing.timeline import Timeline
 from unhiss.editing.windows import Memory, render_timeline
@@ -66,18 +66,6 @@ def test_untrained_a_frame_borrows_by_the_inverse_square_of_distance():
     parts = [(1 / 16, mean[..., 3]), (1 / 9, x[..., 0]), (1 / 4, x[..., 1]), (1 / 9, x[..., 6])]
     wanted = sum(weight * part for weight, part in parts) / sum(weight for weight, _ in parts)
     torch.testing.assert_close(found[..., 3], wanted)
-
-
-def test_the_expected_gap_of_a_gaussian_walk_is_its_conditional_mean():
-    places = torch.arange(12, dtype=torch.float64)
-    covariance, known = 0.9 ** (places[:, None] - places).abs(), (places - 5).abs() > 2
-    source, noise = torch.randn(2, 1, 3, 12, generator=torch.Generator().manual_seed(0)).double()
-
-    def exact(x, sigma):
-        return x @ torch.linalg.solve(covariance + torch.diag(~known * sigma**2), covariance)
-
-    wanted = source[..., known] @ torch.linalg.solve(covariance[known][:, known], covariance[known])
-    torch.testing.assert_close(expected(exact, source, known, noise, 80), wanted, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("period", [13, 24, 50])

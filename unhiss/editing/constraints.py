@@ -11,6 +11,7 @@ from torch import Tensor
 from unhiss.audio.format import AudioFormat
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
+from unhiss.diffusion.forecast import FORECAST_EXPONENT, GAP_EXPONENT, predict_levels
 from unhiss.diffusion.inpainting import interpolate_gaps, nearest_known, predict_gaps
 from unhiss.diffusion.phase import Given
 from unhiss.diffusion.representations import Magnitudes, Representation, Waveform
@@ -21,13 +22,13 @@ from unhiss.editing.timeline import FADE_SECONDS, eased
 # its timbre at the joins; with less, a beat fades into a wash.
 _FAR_STRENGTH = 0.75
 _NEVER = 1e-6
-# A gap is filled with what is expected there, which a trained network varies from this noise level,
-# for texture. The level rises with the gap's length, as a long gap's mean is a wash.
-_FILL_SIGMA, _FILL_SECONDS, _FILL_POWER, _LONGEST_FILL_SECONDS = 0.3, 1.0, 2, 3.0
+# A gap is filled with what is expected there, which a trained network varies, for texture. The
+# noise level is this for a second, and grows with the square of the length: a long mean is a wash.
+_FILL_SIGMA, _LEAST_FILL_SIGMA, _LONGEST_FILL_SECONDS = 0.3, 0.07, 3.0
 # Above this noise level a continuation of bands is not autoguided, and sees only its last few
 # frames clearly. Otherwise it exaggerates its past, and a piece settles on its commonest chord.
 OUTLINE_SIGMA, _LAST_FRAMES = 8.0, 16
-# Music that follows a recording starts from a forecast of it, and so in its harmony. The noise
+# Music that follows a recording starts from a forecast of it, and so on its beat. The noise
 # level from which that is varied doubles each second, so within a few it is free.
 _FORECAST_SIGMA = 8.0
 
@@ -35,7 +36,7 @@ _FORECAST_SIGMA = 8.0
 class Constraint(NamedTuple):
     source: Tensor  # [rows, features, frames]
     release: Tensor  # [frames]: the noise level at which each is released
-    filled: Tensor | None = None  # [frames]: where a guess at the mean is to replace `source`
+    ahead: Tensor | None = None  # [frames]: seconds past a recording, where `source` is a forecast
 
     @property
     def is_kept(self) -> Tensor:
@@ -69,30 +70,47 @@ def constraint_for(
     if not isinstance(representation, Waveform):  # A frame is spoilt by any sample that it reads.
         size, hop = audio.win_length, audio.hop_length
         size *= 2 if isinstance(representation, Bands) else 1  # Their attacks read further.
-        padded = F.pad(is_blank.float(), (size // 2, size))
-        is_blank = padded.unfold(0, size, hop)[: source.shape[-1]].any(1)
+        is_blank = _touched(is_blank, size, hop, source.shape[-1])
         is_new = is_new[(hop * torch.arange(source.shape[-1])).clamp(max=len(is_new) - 1)]
     is_blank, is_new = is_blank.to(source.device), is_new.to(source.device)
 
     level = functools.partial(level_of, diffusion)
     release = torch.where(is_new & (window.strength > 0), level(window.strength), 0.0)
-    guess, gradual, filled = source, torch.full_like(release, math.inf), None
+    guess, gradual, ahead = source, torch.full_like(release, math.inf), None
     if diffusion.takes_known_frames:
         frame_seconds = audio.hop_length / audio.sampling_rate
+        predicted = functools.partial(_predicted, source, is_blank, window, representation)
         has_a_mean = isinstance(representation, Magnitudes | Bands)  # Phases average to nothing.
         if has_input and has_a_mean:
             gradual = _fill_levels(is_blank, frame_seconds)
-            filled = is_short if (is_short := is_blank & gradual.isfinite()).any() else None
+            if (is_filled := is_blank & gradual.isfinite()).any():
+                guess = predicted(GAP_EXPONENT).where(is_filled, guess)
         follows_input = has_input and not window.number and is_blank[-1] and not is_blank[0]
         if follows_input and isinstance(representation, Bands):
-            is_ahead = is_blank.flip(0).cummin(0).values.flip(0)
-            guess = predict_gaps(source, ~is_blank).where(is_ahead, source)
-            levels = _FORECAST_SIGMA * 2 ** (is_ahead.cumsum(0) * frame_seconds)
-            gradual = levels.where(is_ahead, gradual)
+            ahead = is_blank.flip(0).cummin(0).values.flip(0).cumsum(0) * frame_seconds
+            guess = predicted(FORECAST_EXPONENT).where(ahead > 0, guess)
+            gradual = (_FORECAST_SIGMA * 2**ahead).where(ahead > 0, gradual)
     elif isinstance(representation, Magnitudes) and not is_blank.all():
         guess, gradual = interpolate_gaps(source, ~is_blank, level(_FAR_STRENGTH))
     # A fade may fall between two frames, and sampling still needs a level to start from.
-    return Constraint(guess, torch.where(is_blank, gradual, release).clamp(min=_NEVER), filled)
+    return Constraint(guess, torch.where(is_blank, gradual, release).clamp(min=_NEVER), ahead)
+
+
+def _touched(flags: Tensor, size: int, hop: int, frames: int) -> Tensor:
+    """[samples] -> [frames]: whether any is set among the `size` around each frame."""
+    return F.pad(flags.float(), (size // 2, size)).unfold(0, size, hop)[:frames].any(1)
+
+
+def _predicted(
+    source: Tensor, is_blank: Tensor, window: Window, space: Representation, exponent: float
+) -> Tensor:
+    guess = predict_gaps(source, ~is_blank)
+    if isinstance(space, Bands):
+        # Their levels read less far than their attacks, so they are known nearer to a gap.
+        size, hop = len(space.stft.window), space.stft.hop_length
+        is_known = ~_touched(window.is_blank, size, hop, len(is_blank)).to(source.device)
+        guess[:, : len(space.bank)] = predict_levels(space, source, is_known, exponent)
+    return guess
 
 
 def _encoded(window: Window, representation: Representation, audio: AudioFormat) -> Tensor:
@@ -109,8 +127,7 @@ def _fill_levels(is_blank: Tensor, frame_seconds: float) -> Tensor:
     before, after = nearest_known(~is_blank)
     seconds = (after - before - 1) * frame_seconds
     is_short = (before >= 0) & (after < len(is_blank)) & (seconds <= _LONGEST_FILL_SECONDS)
-    levels = _FILL_SIGMA * (seconds / _FILL_SECONDS).clamp(min=1) ** _FILL_POWER
-    return levels.where(is_short, math.inf)
+    return (_FILL_SIGMA * seconds**2).clamp(min=_LEAST_FILL_SIGMA).where(is_short, math.inf)
 
 
 def given_by(window: Window, audio: AudioFormat, device: torch.device) -> Given:

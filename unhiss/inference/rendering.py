@@ -17,8 +17,9 @@ from unhiss.conditioning.exact import Exact
 from unhiss.conditioning.request import Place, Request
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
+from unhiss.diffusion.forecast import follow
 from unhiss.diffusion.guidance import guide
-from unhiss.diffusion.inpainting import expected, inpaint, predict_gaps, reveal
+from unhiss.diffusion.inpainting import inpaint, reveal
 from unhiss.diffusion.noise import SeededNoise
 from unhiss.diffusion.phase import Given
 from unhiss.diffusion.samplers import Denoiser, NoiseSource
@@ -38,7 +39,6 @@ _STEPS_WORTH_A_GRAPH = 6
 # A repair hears the longer of these, for the bars around.
 _WINDOW_OVER_GAP, _REPAIR_SECONDS = 4, 12
 _OPENING_SECONDS = 6
-_NETWORK_SHARE = 0.1  # Of a gap's guess. The rest is linear prediction, which small networks trail.
 Conditions = tuple[Condition, Condition | None]  # What is asked for, and what to guide away from.
 
 
@@ -166,23 +166,16 @@ class Renderer:
         self, conditions: Conditions, noise: NoiseSource, constraint: Constraint | None = None
     ) -> Tensor:
         diffusion, request, sigmas = self.diffusion, self.plan.request, self.plan.sigmas
-        asked, start = conditions[0], noise()
+        space, start = diffusion.representation, noise()
         # The network expects an input of unit variance, also where the schedule stops short.
         x = start / diffusion.process.scalings(torch.tensor(sigmas[0])).c_in.item()
-        hears_music = diffusion.takes_known_frames and isinstance(diffusion.representation, Bands)
+        hears_music = diffusion.takes_known_frames and isinstance(space, Bands)
         is_continued = bool(constraint and hears_music and constraint.continues)
         most = OUTLINE_SIGMA if is_continued else None
         guided = guided_denoiser(diffusion, self.early, conditions, request, most)
         denoise = guided(None)
         if constraint:
-            source, release, filled = constraint
-            if filled is not None:
-                known = constraint.is_kept
-                plain = diffusion.denoiser(asked._replace(known=known.expand(len(x), 1, -1)))
-                with autocast(x.device, self.precision):
-                    learnt = expected(plain, source, known, start, sigmas[0] / 3)
-                guess = predict_gaps(source, known).lerp(learnt, _NETWORK_SHARE)
-                source = guess.where(filled, source)
+            source, release, ahead = constraint
             top = min(sigmas[0], float(release.max()))  # Above it, no frame is free.
             sigmas = [top, *(sigma for sigma in sigmas if sigma < 0.99 * top)]
             x = torch.where(release <= top, source + top * start, x)
@@ -190,6 +183,8 @@ class Renderer:
                 below = constraint.shown_below(is_continued)
                 denoise = reveal(guided, source + KNOWN_SIGMA * start, below)
             denoise = inpaint(denoise, source, release)
+            if ahead is not None and isinstance(space, Bands):
+                denoise = follow(denoise, space, source, ahead)
         wants_graph = request.compile is True and len(sigmas) > _STEPS_WORTH_A_GRAPH
         if x.is_cuda and self.may_record and wants_graph:
             denoise = CudaGraph(denoise, x.device)
