@@ -1,6 +1,7 @@
 """Decoded audio in one format, in one file that is read a segment at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from unhiss.data.decode import UnusableAudio, read_conformed
 from unhiss.data.levels import Levels
-from unhiss.data.packed import PackedRows
+from unhiss.data.packed import PackedRows, Write
 from unhiss.data.survey import Clip
 from unhiss.errors import InputError
 
@@ -24,15 +25,9 @@ class Corpus:
             clip.is_16_bit and clip.rate == rate and clip.channels in (1, channels)
             for clip in clips
         )
-        self.full_scale = 32768.0 if is_exact else 1.0
-        self._rows = PackedRows(
-            root,
-            f"audio{rate}{'raw' * clips[0].is_raw}",
-            channels,
-            "int16" if is_exact else "float32",
-            self.keys,
-            lambda number, write: self._convert(clips[number], write),
-        )
+        dtype, self.full_scale = ("int16", 32768.0) if is_exact else ("float32", 1.0)
+        kind, fill = f"audio{rate}{'raw' * clips[0].is_raw}", partial(self._convert, clips)
+        self._rows = PackedRows(root, kind, channels, dtype, self.keys, fill)
         self.dtype, self.lengths = self._rows.dtype, self._rows.lengths
         onsets, bulks, peaks, parts = zip(*self._rows.notes, strict=True)
         self._rows.notes = []  # Arrays hold them in far less memory.
@@ -46,7 +41,8 @@ class Corpus:
         """[channels, length] from sample `start`, with zeros beyond either end of the clip."""
         return self._rows.read(clip, start, length).T
 
-    def _convert(self, clip: Clip, write: Callable[[np.ndarray], object]) -> Any:
+    def _convert(self, clips: Sequence[Clip], number: int, write: Write) -> Any:
+        clip = clips[number]
         path, levels = self.root / clip.path, Levels(self.rate)
         try:
             for block in read_conformed(path, self.rate, self.channels, clip.repair, clip.is_raw):

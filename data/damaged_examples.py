@@ -42,15 +42,9 @@ class DamagedExamples(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
 
     def __getitem__(self, numbers: Sequence[int]) -> tuple[list[int], RawBatch]:
         sounds, cutoffs = zip(*map(self._example, numbers), strict=True)
-        ones = torch.ones(len(numbers), 1)
-        samples, hertz = (
-            torch.from_numpy(np.array(sounds))[:, None],
-            torch.tensor(cutoffs).float()[:, None],
-        )
-        none = ones[:, :0]
-        return list(numbers), RawBatch(
-            samples, ones, 0 * ones.long(), ones, none, none, none, hertz
-        )
+        samples, ones = torch.from_numpy(np.array(sounds))[:, None], torch.ones(len(numbers), 1)
+        hertz = torch.tensor(cutoffs).float()
+        return list(numbers), RawBatch(samples, ones, 0 * ones.long(), ones, cutoffs=hertz)
 
     def passage(self, clip: int, start: int, length: int, number: int) -> Pair:
         """Any part of a file as it is, and damaged as a user would bring it."""

@@ -6,6 +6,7 @@ import os
 import string
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -15,6 +16,7 @@ import soxr
 
 from unhiss.audio.repairs import LOUDEST, RESCALED, Repair, repair_for
 from unhiss.data.headers import may_outrun_its_header, ogg_inside_wav
+from unhiss.errors import InputError
 
 _BLOCK = 1 << 18
 _RATES = range(1000, 3_000_000)
@@ -31,6 +33,15 @@ _MOST_PADDING = 4096  # Samples. A header that leaves out more than this is wron
 
 class UnusableAudio(Exception):
     """The message is the reason, to be shown after the file's name."""
+
+
+@contextmanager
+def refuse_unusable(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Around reading a file that the user has named, and that so cannot be passed over."""
+    try:
+        yield
+    except UnusableAudio as reason:
+        raise InputError(f"Cannot use {path}: {reason}. Replace the file.") from None
 
 
 class Block(NamedTuple):

@@ -49,16 +49,13 @@ class Examples(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
             *(self._example(x, numbers[0] // self._in_a_step, self._random(x)) for x in numbers),
             strict=True,
         )
-        ones, share = torch.ones(len(numbers), 1), torch.tensor(shares, dtype=torch.float32)
-        return list(numbers), RawBatch(
-            torch.from_numpy(np.stack(frames))[:, None],
-            ones,
+        samples, share = torch.from_numpy(np.stack(frames))[:, None], torch.tensor(shares).float()
+        sources = (
+            torch.ones(len(numbers), 1),
             torch.tensor(clips),
             torch.stack([1 - share, share], 1),
-            ones[:, :0],
-            ones[:, :0],
-            torch.tensor(semitones)[:, None],
         )
+        return list(numbers), RawBatch(samples, *sources, semitones=torch.tensor(semitones))
 
     def _random(self, number: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, 5, number])

@@ -99,16 +99,9 @@ class FrameCrops(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         slots = slots[:: 2**doublings]
         count = self._longest >> (self._most - doublings)
         frames, clips, shifts = zip(*(self._crop(slot, count) for slot in slots), strict=True)
-        ones = torch.ones(len(slots), 1)
-        return [slot >> doublings for slot in slots], RawBatch(
-            torch.from_numpy(np.stack(frames))[:, None],
-            ones,
-            torch.tensor(clips)[:, None],
-            ones,
-            ones[:, :0],
-            ones[:, :0],
-            torch.tensor(shifts)[:, None],
-        )
+        samples, ones = torch.from_numpy(np.stack(frames))[:, None], torch.ones(len(slots), 1)
+        raw = RawBatch(samples, ones, torch.tensor(clips)[:, None], ones)
+        return [slot >> doublings for slot in slots], raw._replace(semitones=torch.tensor(shifts))
 
     def _crop(self, slot: int, count: int) -> tuple[np.ndarray, int, int]:
         random, shift = np.random.default_rng([self._seed, 4, slot]), 0

@@ -16,11 +16,10 @@ def is_cut_short(path: Path) -> bool:
     """Whether a WAV, AIFF, AU, Ogg or MP3 file ends sooner than it says that it does."""
     with path.open("rb") as file:
         size, start = os.fstat(file.fileno()).st_size, file.read(12)
-        if start[:4] in (b"RIFF", b"RIFX", b"RF64", b"FORM"):
-            return (
-                _audio_chunk_end(file, "little" if start[:4] in (b"RIFF", b"RF64") else "big")
-                > size
-            )
+        if start[:4] in (b"RIFF", b"RF64"):
+            return _audio_chunk_end(file, "little") > size
+        if start[:4] in (b"RIFX", b"FORM"):
+            return _audio_chunk_end(file, "big") > size
         if start[:4] == b".snd" and len(start) == 12:
             offset, stated = struct.unpack(">II", start[4:])
             return stated < _UNKNOWN_FROM and offset + stated > size

@@ -24,10 +24,11 @@ class Batch(NamedTuple):
     data: Tensor  # Audio [B, channels, length] in float32, or the frames of `FrameCrops`.
     clips: Tensor  # [B, sources]: the files that each example mixes
     shares: Tensor  # [B, sources]
-    erased: Tensor | None = None  # [B, 2], for `erase_spans`
+    erased: Tensor | None = None  # [B, 2]: a span of the condition, for `erase_spans`
     mel: Tensor | None = None  # [B, n_mels, frames], if the mels are given
     semitones: Tensor | None = None  # [B]: how far each crop of frames was transposed
-    cutoffs: Tensor | None = None  # [B], for a restorer, whose channels are clean and damaged
+    # [B], for a restorer, whose channels are clean and damaged: the Hz up to which it is told.
+    cutoffs: Tensor | None = None
 
     @property
     def audio(self) -> Tensor:
@@ -67,17 +68,10 @@ def load_batches(
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # Leaves the global random state alone.
     )
-    move = _prefetch if device.type == "cuda" else _move
-    for numbers, raw in move(loader if num_workers else _read_ahead(loader), device):
-        audio = (raw.samples.float() * raw.gains[..., None, None]).sum(1)
-        batch = Batch(numbers, audio, raw.clips, raw.shares)
-        if isinstance(segments, DamagedExamples):
-            yield batch._replace(cutoffs=raw.cutoffs[:, 0])
-        elif not isinstance(segments, Segments):
-            yield batch._replace(semitones=raw.semitones[:, 0])
-        else:
-            erased = raw.erased if segments.augmentation.erase else None
-            yield batch._replace(erased=erased, mel=raw.mel if segments.mels else None)
+    batches = loader if num_workers else _read_ahead(loader)
+    for numbers, raw in _prefetch(batches, device) if device.type == "cuda" else batches:
+        raw = raw.to(device)
+        yield Batch(numbers, (raw.samples.float() * raw.gains[..., None, None]).sum(1), *raw[2:])
 
 
 def _outlast_signals(worker: int) -> None:
@@ -97,23 +91,18 @@ def _read_ahead(batches: Iterable[_Numbered]) -> Iterator[_Numbered]:
             yield batch
 
 
-def _move(batches: Iterable[_Numbered], device: torch.device) -> Iterator[_Numbered]:
-    for numbers, raw in batches:
-        yield numbers, RawBatch(*(part.to(device) for part in raw))
-
-
 def _prefetch(batches: Iterable[_Numbered], device: torch.device) -> Iterator[_Numbered]:
     """Copy each batch on a side stream while the one before it is in use."""
     side = torch.cuda.Stream(device)
     ready: _Numbered | None = None
     for numbers, raw in batches:
         with torch.cuda.stream(side):
-            copied = RawBatch(*(part.to(device, non_blocking=True) for part in raw))
+            copied = raw.to(device, non_blocking=True)
         if ready:
             yield ready
         main = torch.cuda.current_stream(device)
         main.wait_stream(side)
-        for part in copied:
+        for part in filter(torch.is_tensor, copied):
             part.record_stream(main)  # Or the side stream could reuse its memory too soon.
         ready = numbers, copied
     if ready:

@@ -30,8 +30,8 @@ _SEEKING = threading.Lock()
 _IN_MEMORY = 1 << 22  # Bytes of one array that wait for their turn in memory, and not on disk.
 _CHUNK = 1 << 20  # Bytes that share a checksum.
 _SPOT_CHECKS = 128
-# (an array's number, a function that takes its blocks [rows, width]) -> plain values about it
-Filler = Callable[[int, Callable[[np.ndarray], object]], Any]
+Write = Callable[[np.ndarray], object]  # Takes an array's blocks [rows, width].
+Filler = Callable[[int, Write], Any]  # From an array's number to plain values about it.
 _Stored = tuple[IO[bytes], int, int, Any]  # An array's file, first row, rows and note.
 
 

@@ -1,6 +1,7 @@
 """A given mel for each recording, in one file that is read a segment at a time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from unhiss.audio.mel import LogMel
 from unhiss.data.cache import stamp
 from unhiss.data.files import FileFinder, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES, MelFiles, mel_stem
-from unhiss.data.packed import PackedRows
+from unhiss.data.packed import PackedRows, Write
 from unhiss.errors import InputError, abridge
 
 _MOST_FRAMES_APART = 5  # Padding and reduction factors explain this many.
@@ -56,14 +57,9 @@ class PairedMels:
         hop, self._log_mel, self._lengths = log_mel.stft.hop_length, log_mel, lengths
         self.hop, self.offset = hop, log_mel.offset
         self._silence = float(log_mel.compress(torch.zeros(())))
-        self._rows = PackedRows(
-            files.root,
-            "mels",
-            files.n_mels,
-            "float32",
-            [f"{path}:{stamp(files.root / path)}" for path in files.paths],
-            lambda number, write: write(_read_one(files, files.paths[number])),
-        )
+        keys = [f"{path}:{stamp(files.root / path)}" for path in files.paths]
+        fill = partial(_copy, files)
+        self._rows = PackedRows(files.root, "mels", files.n_mels, "float32", keys, fill)
         for path, frames, length in zip(files.paths, self._rows.lengths, lengths, strict=True):
             if abs(frames - length / hop) > _MOST_FRAMES_APART:
                 raise InputError(
@@ -85,8 +81,8 @@ class PairedMels:
         return mel
 
 
-def _read_one(files: MelFiles, path: str) -> np.ndarray:
-    mels = files.read(path)
+def _copy(files: MelFiles, number: int, write: Write) -> None:
+    mels = files.read(path := files.paths[number])
     if len(mels) > 1:
         raise InputError(f"{files.root / path} holds {len(mels)} mels. Save one in each file.")
-    return mels[0].T.numpy()
+    write(mels[0].T.numpy())

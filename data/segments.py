@@ -5,6 +5,7 @@ world size, and makes a count of examples all that resuming needs.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 import soxr
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from unhiss.data.augmentation import Augmentation, Draw, reshaped
 from unhiss.data.corpus import Corpus
@@ -25,16 +27,22 @@ _RESAMPLING_MARGIN = 64  # Samples on either side, where the filter rings.
 
 
 class RawBatch(NamedTuple):
-    """A batch in the compact form that crosses to the device. Mixup has two sources, else one."""
+    """A batch in the compact form that crosses to the device. Mixup has two sources, else one.
+
+    From `clips` on, the fields are those of the loader's `Batch`.
+    """
 
     samples: Tensor  # [B, sources, channels, length], int16 or float32
     gains: Tensor  # [B, sources]: the example is the sum of its sources times these
     clips: Tensor  # [B, sources]: the files that they come from
     shares: Tensor  # [B, sources]: each source's part in the mix
-    erased: Tensor  # [B, 2]: a span of the condition
-    mel: Tensor  # [B, n_mels, frames] if the mels are given, else [B, 0]
-    semitones: Tensor  # [B, 1]: how far frames were transposed. Audio has [B, 0].
-    cutoffs: Tensor = torch.zeros(0)  # [B, 1], for a restorer: the Hz up to which it is told.
+    erased: Tensor | None = None
+    mel: Tensor | None = None
+    semitones: Tensor | None = None
+    cutoffs: Tensor | None = None
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "RawBatch":
+        return tree_map_only(Tensor, lambda part: part.to(device, non_blocking=non_blocking), self)
 
 
 def one_shots_in(corpus: Corpus, length: int) -> np.ndarray:
@@ -58,6 +66,7 @@ def _shuffle_keys(seed: int, epoch: int) -> list[int]:
     return np.random.default_rng([seed, 0, epoch]).integers(2**63, size=8).tolist()
 
 
+@dataclass(eq=False)
 class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
     """Segments from the corpus's `ranges`. Indexing takes the example numbers of a whole batch.
 
@@ -67,28 +76,24 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
     rare label come up several times in an epoch.
     """
 
-    def __init__(
-        self,
-        corpus: Corpus,
-        ranges: np.ndarray,
-        labels: Sequence[int] | np.ndarray,
-        length: int,
-        normalize: bool = True,
-        seed: int = 0,
-        augmentation: Augmentation | None = None,
-        repeats: int = 1,
-        mels: PairedMels | None = None,
-        is_balanced: bool = False,
-    ) -> None:
-        self.corpus, self.length, self.seed, self.mels = corpus, length, seed, mels
-        self.augmentation, self._repeats = augmentation or Augmentation(), repeats
-        self.ranges, self.labels = ranges, np.asarray(labels)
-        self._normalize = normalize
-        scale = PEAK / np.maximum(corpus.peaks, 1e-7) if normalize else np.ones(len(corpus.peaks))
-        self.gains = scale / corpus.full_scale
+    corpus: Corpus
+    ranges: np.ndarray
+    labels: np.ndarray
+    length: int
+    normalize: bool = True
+    mels: PairedMels | None = None
+    seed: int = 0
+    augmentation: Augmentation = Augmentation()
+    repeats: int = 1
+    is_balanced: bool = False
+
+    def __post_init__(self) -> None:
+        ranges, peaks = self.ranges, self.corpus.peaks
+        scale = PEAK / np.maximum(peaks, 1e-7) if self.normalize else np.ones(len(peaks))
+        self.gains = scale / self.corpus.full_scale
         # A long range gets a place in the epoch for each segment that it holds.
-        places = np.maximum(1, (ranges[:, 2] - ranges[:, 1]) // length)
-        if is_balanced:
+        places = np.maximum(1, (ranges[:, 2] - ranges[:, 1]) // self.length)
+        if self.is_balanced:
             _, kinds = np.unique(self.labels[ranges[:, 0]], return_inverse=True)
             totals = np.bincount(kinds, places)
             places *= np.clip(totals.mean() / totals, 1, _MOST_TURNS).round().astype(int)[kinds]
@@ -98,23 +103,24 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
     def plain(self, ranges: np.ndarray | None = None) -> "Segments":
         """The same audio, or these `ranges` of it, with no augmentation and in a fixed order."""
         ranges = self.ranges if ranges is None else ranges
-        return Segments(
-            self.corpus, ranges, self.labels, self.length, self._normalize, mels=self.mels
-        )
+        return Segments(self.corpus, ranges, self.labels, self.length, self.normalize, self.mels)
 
     def __getitem__(self, numbers: Sequence[int]) -> tuple[list[int], RawBatch]:
         columns = zip(*map(self._example, numbers), strict=True)
         samples, clips, gain, shares, erased, mel = map(np.array, columns)
         gains = gain[:, None] * shares * self.gains[clips]
         gains, shares, erased = (part.astype(np.float32) for part in (gains, shares, erased))
-        parts = samples, gains, clips, shares, erased, mel, erased[:, :0]
-        return list(numbers), RawBatch(*map(torch.from_numpy, parts))
+        raw = RawBatch(*map(torch.from_numpy, (samples, gains, clips, shares)))
+        return list(numbers), raw._replace(
+            erased=torch.from_numpy(erased) if self.augmentation.erase else None,
+            mel=torch.from_numpy(mel) if self.mels else None,
+        )
 
     def _example(self, number: int) -> tuple[object, ...]:
         """In plain lists, since each small array costs as much as a batch's large one."""
         random = np.random.default_rng([self.seed, 1, number])
         draw = self.augmentation.draw(random)
-        places, shares = [self.place_at(number // self._repeats)], [1.0]
+        places, shares = [self.place_at(number // self.repeats)], [1.0]
         if self.augmentation.mixup:
             # From the whole epoch rather than the batch, which differs with the world size.
             places.append(int(random.integers(self.epoch_size)))
@@ -122,9 +128,7 @@ class Segments(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
         crops = [self.crop(place, random) for place in places]
         clips = [clip for clip, _ in crops]
         samples = [self.read(clip, start, draw) for clip, start in crops]
-        mel = np.zeros(0, np.float32)
-        if self.mels:
-            mel = self.mels.read(*crops[0], samples[0] * self.gains[clips[0]])
+        mel = self.mels.read(*crops[0], samples[0] * self.gains[clips[0]]) if self.mels else None
         return samples, clips, draw.gain, shares, (draw.erase_start, draw.erase_end), mel
 
     def place_at(self, position: int) -> int:

@@ -4,6 +4,7 @@ import csv
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -183,17 +184,16 @@ def _split(lines: list[str], separator: str, files: FileFinder | None) -> _Rows:
         if files:
             raise _LoneQuote
 
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
     rows: _Rows = []
     number = 0
     opened: dict[int, int] = {}  # The column of each row's lone quote.
     while number < len(lines):
-        reader = csv.reader(record(number), delimiter=separator, skipinitialspace=True)
+        reader = read(record(number))
         try:
             row, number = next(reader), number + reader.line_num
         except _LoneQuote:
-            *row, rest = next(
-                csv.reader([lines[number]], delimiter=separator, skipinitialspace=True)
-            )
+            *row, rest = next(read([lines[number]]))
             opened[len(rows)] = len(row)
             row, number = [*row, *(cell.strip(' "') for cell in rest.split(separator))], number + 1
         rows.append([cell.strip().strip("\x1a") for cell in row])

@@ -26,7 +26,7 @@ def segments_of(tmp_path_factory, write_audio):
             write_audio(folder / f"{number}.wav", clip, subtype=subtype)
         corpus = Corpus(folder, survey(folder, find_files(folder)), 8000, 1)
         ranges = crop_ranges(corpus, length)
-        return Segments(corpus, ranges, range(len(clips)), length, normalize=normalize, **options)
+        return Segments(corpus, ranges, np.arange(len(clips)), length, normalize, **options)
 
     return make
 

@@ -65,7 +65,7 @@ def test_crops_are_transposed_as_the_network_is_told_and_miss_the_held_out_end(
     told, seconds = set(), set()
     for step in range(8):
         _, raw = training[range(8 * step, 8 * step + 8)]
-        assert (pitches(raw) - raw.semitones).abs().max() < 0.4
+        assert (pitches(raw) - raw.semitones[:, None]).abs().max() < 0.4
         told |= {*raw.semitones.flatten().tolist()}
         each = raw.samples.shape[-1] * space.stft.hop_length / 8000
         seconds.add(round(each))

@@ -1,9 +1,9 @@
 """From the `dataset.` keys to segments for training and validation."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -163,39 +163,30 @@ class Recordings:
         numbers = {label: number for number, label in enumerate(self.labels)}
         mels = self._open_mels(config, corpus) if dataset.mel_path else None
 
-        labels = [numbers.get(label or "", -1) for label in self._file_labels]
+        labels = np.array([numbers.get(label or "", -1) for label in self._file_labels])
         length = clip_length(config)
         if not config.has_bands:
-            trained, held_out = splits.split_ranges(
-                crop_ranges(corpus, length, dataset.crop),
-                self._held_out,
-                self._by_time,
-                dataset.validation_fraction,
-                length,
-            )
+            ranges, share = crop_ranges(corpus, length, dataset.crop), dataset.validation_fraction
+            flags = self._held_out, self._by_time
+            trained, held_out = splits.split_ranges(ranges, *flags, share, length)
 
         if not len(trained):
             raise InputError(
                 f"All of the distinct audio in {self.root} is held out, and none is left to train "
                 "on. Add other files, or list fewer for validation."
             )
-
-        def segments(ranges: np.ndarray, **randomness: Any) -> Segments:
-            return Segments(
-                corpus, ranges, labels, length, dataset.normalize, mels=mels, **randomness
-            )
-
         if describe:
             self._describe(config, corpus, trained, held_out)
-        training = segments(
-            trained,
+        audio = Segments(corpus, trained, labels, length, dataset.normalize, mels)
+        training = dataclasses.replace(
+            audio,
             seed=config.train.seed,
             augmentation=self._augmentation(config),
             repeats=config.augment.repeats,
             # A pack's one cowbell is asked for as often as its fifty kicks.
             is_balanced="prompt" in config.conditioners and not config.has_bands,
         )
-        validation = segments(held_out) if len(held_out) else None
+        validation = audio.plain(held_out) if len(held_out) else None
         paths = [self.root / clip.path for clip in self.clips]
         files = self.root, paths, self.labels, training, validation
         return Splits(*files, config, self.fingerprints)

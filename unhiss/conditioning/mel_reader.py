@@ -12,7 +12,7 @@ from torch import Tensor
 from unhiss.audio.format import AudioFormat, build_mel
 from unhiss.conditioning.mel_range import diagnose_range, measure_range, restyle
 from unhiss.configs.schema import Config
-from unhiss.data.decode import UnusableAudio, diagnose, read_conformed
+from unhiss.data.decode import diagnose, read_conformed, refuse_unusable
 from unhiss.data.files import FileFinder, find_files
 from unhiss.data.mel_files import MEL_SUFFIXES, MelFiles, as_mels, mel_stem
 from unhiss.data.segments import PEAK
@@ -115,15 +115,13 @@ class MelReader:
             for block in read_conformed(path, self._audio.sampling_rate, 1, repair):
                 yield torch.from_numpy(np.array(block))
 
-        try:
+        with refuse_unusable(path):
             length, energy, peak, repair = 0, 0.0, 1e-7, diagnose(path)
             for block in blocks():
                 length, energy = length + block.numel(), energy + float(block.square().sum())
                 peak = max(peak, float(block.abs().max()))
             gain = PEAK / peak if self._config.dataset.normalize else 1.0
             values = torch.cat(list(self._analyse(gain * block for block in blocks())), dim=-1)
-        except UnusableAudio as reason:
-            raise InputError(f"Cannot use {path}: {reason}. Replace the file.") from None
         return Track(values, length, level=math.sqrt(energy / length))
 
     def _analyse(self, blocks: Iterable[Tensor]) -> Iterator[Tensor]:

@@ -12,9 +12,8 @@ from torch import Tensor
 from unhiss.audio.cutoff import find_cutoff
 from unhiss.audio.holes import CLIP_TOLERANCE
 from unhiss.audio.stft import Stft, usual_window
-from unhiss.data.decode import UnusableAudio, diagnose, read_blocks
+from unhiss.data.decode import diagnose, read_blocks, refuse_unusable
 from unhiss.editing.sources import EXACT_FORMATS, Source
-from unhiss.errors import InputError
 
 _BLOCK = 1 << 18
 _PASSBAND = 0.47  # Of a rate: what a resampler leaves whole.
@@ -37,18 +36,12 @@ class Recording:
     @classmethod
     def read(cls, path: Path) -> "Recording":
         def blocks() -> Iterator[Tensor]:
-            try:
+            with refuse_unusable(path):
                 yield from (torch.from_numpy(x.audio / scale) for x in read_blocks(path))
-            except UnusableAudio as reason:
-                raise InputError(f"Cannot use {path}: {reason}. Replace the file.") from None
 
-        try:
-            rate, scale = (
-                next(read_blocks(path)).rate,
-                np.float32(2 ** max(0, diagnose(path).bits - 1)),
-            )
-        except UnusableAudio as reason:
-            raise InputError(f"Cannot use {path}: {reason}. Replace the file.") from None
+        with refuse_unusable(path):
+            rate = next(read_blocks(path)).rate
+            scale = np.float32(2 ** max(0, diagnose(path).bits - 1))
         return cls._surveyed(blocks, rate)
 
     @classmethod

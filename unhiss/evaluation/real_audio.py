@@ -1,6 +1,5 @@
 """The real audio that a model is measured against."""
 
-import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -103,8 +102,7 @@ class RealAudio:
 
     def lasting(self, length: int) -> "RealAudio":
         """The same audio in clips of another length."""
-        segments = copy.copy(self.segments)
-        segments.length = length
+        segments = dataclasses.replace(self.segments, length=length)
         return dataclasses.replace(self, segments=segments.plain())
 
     def passages(self, seconds: float, overlap: float = 0) -> np.ndarray:
