@@ -10,10 +10,8 @@ import torch
 from torch import Tensor
 
 from unhiss.conditioning.request import Place, Request
-from unhiss.configs.schema import Config
 from unhiss.data.loader import Batch, in_batches, load_batches
 from unhiss.data.segments import Segments
-from unhiss.editing.tracks import Track
 
 Generate = Callable[[Request], list[Tensor]]  # Each sound is [channels, samples].
 
@@ -107,33 +105,3 @@ class Conditioner:
     ) -> Mapping[str, Sequence[float]]:
         """Ask for about `count` sounds, and say by each figure's name how far each was as asked."""
         return {}
-
-
-class Paired(Conditioner):
-    """Frames that say what the whole sound is. Each output thus has a recording to be scored by."""
-
-    along_frames, is_guided = True, False
-
-    def analyse(self, audio: Tensor) -> Tensor:
-        """[B, channels, samples] -> [B, width, frames]."""
-        raise NotImplementedError
-
-    def usual_track(self, config: Config) -> Track | None:
-        """The one that `config` names, or else an example from training."""
-        raise NotImplementedError
-
-    def tracks_of(self, values: Tensor | np.ndarray, config: Config) -> list[Track]:
-        """From what a Python program passes."""
-        raise NotImplementedError
-
-    def reader(self, config: Config, root: Path, paths: list[str]) -> Callable[[str], list[Track]]:
-        """A function that reads one of `paths`, which may be a recording or a file of frames."""
-        raise NotImplementedError
-
-    def describe(self) -> str:
-        raise NotImplementedError
-
-    def of_request(self, request: Request, place: Place) -> Tensor:
-        assert request.track is not None
-        first = place.start // self.settings["dataset.hop_length"]
-        return request.track.frames(first, place.frames)

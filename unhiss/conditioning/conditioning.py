@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from unhiss.condition import Condition
-from unhiss.conditioning import label, mel, pitch, prompt, shift, tempo  # noqa: F401 (They register.)
-from unhiss.conditioning.base import Conditioner, Files, Generate, Paired
+from unhiss.conditioning import label, pitch, prompt, shift, tempo  # noqa: F401 (They register.)
+from unhiss.conditioning.base import Conditioner, Files, Generate
 from unhiss.conditioning.damage import Damage
 from unhiss.conditioning.exact import Exact
+from unhiss.conditioning.mel import Mel
 from unhiss.conditioning.request import ASKING_KEYS, Place, Request
 from unhiss.configs.schema import Config
 from unhiss.data.loader import Batch
@@ -30,7 +31,7 @@ class Conditioning:
             name: find_part("conditioner", name)(settings, copy.deepcopy(states.get(name, {})))
             for name in config.conditioners
         }
-        self.paired = next((x for x in self._all.values() if isinstance(x, Paired)), None)
+        self.paired = next((x for x in self._all.values() if isinstance(x, Mel)), None)
         self.exact = next((x for x in self._all.values() if isinstance(x, Exact)), None)
         self.damage = next((x for x in self._all.values() if isinstance(x, Damage)), None)
 
@@ -112,7 +113,7 @@ class Conditioning:
                 "Set generate.guidance=1."
             )
 
-    def needs_paired(self, asked_by: str) -> Paired:
+    def needs_paired(self, asked_by: str) -> Mel:
         if self.paired is None:
             raise InputError(
                 f"This model takes no mel, so drop {asked_by}. experiment=vocoder trains one "
@@ -127,9 +128,10 @@ class Conditioning:
         return ", ".join(filter(None, (x._title(request, number) for x in self._all.values())))
 
     def tags(self, request: Request, number: int) -> dict[str, Any]:
-        """A note or a tempo names its sound, whatever else was asked."""
+        """What a sound's `Take` says of it. A note or a tempo names it, whatever else was asked."""
         parts = [self.exact] if self.exact else self._all.values()
-        return {key: tag for x in parts for key, tag in x._tags(request, number).items()}
+        tags = {key: tag for x in parts for key, tag in x._tags(request, number).items()}
+        return tags | {"label": self.label(request, number), "title": self.title(request, number)}
 
     def met(self, request: Request, count: int, generate: Generate) -> dict[str, Sequence[float]]:
         figures = (part._met(request, count, generate) for part in self._all.values())
@@ -146,9 +148,7 @@ class Conditioning:
 
     def _joined(self, values: Mapping[str, Tensor]) -> Condition:
         def join(along_frames: bool) -> Tensor | None:
-            parts = [
-                x for name, x in values.items() if self._all[name].along_frames == along_frames
-            ]
+            parts = [values[x] for x in values if self._all[x].along_frames == along_frames]
             # Networks cache what they make of a sequence by its identity.
             return torch.cat(parts, 1) if len(parts) > 1 else next(iter(parts), None)
 

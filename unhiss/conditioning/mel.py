@@ -1,7 +1,6 @@
 """Log-mels, which make a model a vocoder."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ import torch
 from torch import Tensor
 
 from unhiss.audio.format import AudioFormat, build_mel
-from unhiss.conditioning.base import Files, Paired, first_batches
+from unhiss.conditioning.base import Conditioner, Files, first_batches
 from unhiss.conditioning.mel_range import diagnose_range, measure_range
-from unhiss.conditioning.mel_reader import MelReader, is_mel_file
-from unhiss.conditioning.request import Request
+from unhiss.conditioning.mel_reader import MelReader
+from unhiss.conditioning.request import Place, Request
 from unhiss.configs.schema import Config
 from unhiss.data.augmentation import erase_spans
 from unhiss.data.loader import Batch
@@ -26,8 +25,13 @@ _CPU = torch.device("cpu")
 
 
 @register("conditioner", "mel")
-class Mel(Paired):
-    """Its state has the training mels' `range` (mean and deviation), and one `example`."""
+class Mel(Conditioner):
+    """Frames that say what the whole sound is. Each output thus has a recording to be scored by.
+
+    Its state has the training mels' `range` (mean and deviation), and one `example`.
+    """
+
+    along_frames, is_guided = True, False
 
     def __init__(self, settings: Mapping[str, Any], state: dict[str, Any]) -> None:
         super().__init__(settings, state)
@@ -46,6 +50,7 @@ class Mel(Paired):
                 raise InputError(f"dataset.mel_path does not match the recordings: {diagnosis}")
 
     def analyse(self, audio: Tensor) -> Tensor:
+        """[B, channels, samples] -> [B, width, frames]."""
         return self._log_mel.to(audio.device)(audio)
 
     def of_batch(self, batch: Batch) -> Tensor:
@@ -56,6 +61,10 @@ class Mel(Paired):
             mel = self._log_mel.compress(self._log_mel.bands(given))
         return mel if batch.erased is None else erase_spans(mel, batch.erased)
 
+    def of_request(self, request: Request, place: Place) -> Tensor:
+        assert request.track is not None
+        return request.track.frames(place.start // self._log_mel.stft.hop_length, place.frames)
+
     def check(self, request: Request) -> None:
         if request.track is None:
             raise InputError(
@@ -64,25 +73,16 @@ class Mel(Paired):
             )
 
     def usual_track(self, config: Config) -> Track | None:
+        """The one that `config` names, or else an example from training."""
         if config.generate.mel_name is not None:
-            return self._reader(config).named(config.generate.mel_name)
+            return self.reader(config).named(config.generate.mel_name)
         example = self.state.get("example")
         return None if example is None else Track.whole(example, AudioFormat.of(self.settings))
 
     def tracks_of(self, values: Tensor | np.ndarray, config: Config) -> list[Track]:
+        """From what a Python program passes."""
         mels = as_mels(values, self.width, "mel", config.generate.mel_axes)
-        return self._reader(config).from_values(mels, "mel")
-
-    def reader(self, config: Config, root: Path, paths: list[str]) -> Callable[[str], list[Track]]:
-        reader = self._reader(config)
-        files = reader.files(root, list(filter(is_mel_file, paths)))
-
-        def read(path: str) -> list[Track]:
-            if is_mel_file(path):
-                return reader.from_values(files.read(path), str(root / path))
-            return [reader.from_recording(root / path)]
-
-        return read
+        return self.reader(config).from_values(mels, "mel")
 
     def describe(self) -> str:
         audio, settings = AudioFormat.of(self.settings), self.settings
@@ -93,5 +93,5 @@ class Mel(Paired):
             f"FFT {audio.filter_length}, window {audio.win_length}, hop {audio.hop_length}"
         )
 
-    def _reader(self, config: Config) -> MelReader:
+    def reader(self, config: Config) -> MelReader:
         return MelReader(config, self.state.get("range", []))

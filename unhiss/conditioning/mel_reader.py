@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +42,17 @@ class MelReader:
                 f"dataset.mel_style={style}, or pass the audio as generate.input."
             )
 
-    def files(self, root: Path, paths: list[str]) -> MelFiles:
-        return MelFiles(root, paths, self._config.dataset.n_mels, self._config.generate.mel_axes)
+    def of_files(self, root: Path, paths: list[str]) -> Callable[[str], list[Track]]:
+        """A function that reads one of `paths`, which may be a recording or a file of mels."""
+        n_mels, axes = self._config.dataset.n_mels, self._config.generate.mel_axes
+        files = MelFiles(root, list(filter(is_mel_file, paths)), n_mels, axes)
+
+        def read(path: str) -> list[Track]:
+            if is_mel_file(path):
+                return self.from_values(files.read(path), str(root / path))
+            return [self.from_recording(root / path)]
+
+        return read
 
     def from_values(self, mels: Tensor, source: str) -> list[Track]:
         """One for each of [batch, n_mels, frames]."""
@@ -158,7 +167,7 @@ class MelReader:
                 "generate.mel_path and generate.mel_name."
             )
         path = _only(matches, name)
-        mels = self.from_values(self.files(root, paths).read(path), str(root / path))
+        mels = self.of_files(root, paths)(path)
         if len(mels) > 1:
             raise InputError(f"{root / path} holds {len(mels)} mels. Pass it as generate.input.")
         return mels[0]

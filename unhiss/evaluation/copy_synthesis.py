@@ -1,6 +1,5 @@
 """Scoring a vocoder on the mels of real recordings."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -39,10 +38,7 @@ def recordings(audio: RealAudio, most: int, filter_length: int) -> list[Tensor]:
 def resynthesise(model: Model, clip: Tensor) -> Tensor:
     pipeline = model._pipeline
     track = Track(pipeline.conditioning.needs_paired("").analyse(clip[None, None])[0], len(clip))
-    (sample,) = pipeline.samples(
-        dataclasses.replace(Request.of(model._config), track=track, n_samples=1)
-    )
-    return mono(sample.audio)
+    return mono(pipeline.sound(Request.of(model._config), track=track))
 
 
 def pseudo_inverse(log_mel: LogMel) -> Callable[[Tensor], Tensor]:

@@ -1,6 +1,5 @@
 """Scoring a restorer: held-out audio, damaged and then restored."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -41,8 +40,7 @@ def trials(pipeline: Pipeline, request: Request, audio: RealAudio, most: int) ->
             torch.from_numpy, examples.passage(clip, start, end - start, number)[:2]
         )
         recording = Recording.of(Source(before[None], audio.rate, "input"))
-        (after,) = pipeline.samples(dataclasses.replace(request, recording=recording, n_samples=1))
-        found.append(Trial(before, after.audio[0], clean))
+        found.append(Trial(before, pipeline.sound(request, recording=recording)[0], clean))
     return found
 
 

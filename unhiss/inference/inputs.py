@@ -44,7 +44,7 @@ class Inputs:
             raise InputError(f"{key}={source} holds no {kinds}. Check the path.")
         if any(map(is_mel_file, self.paths)):
             pipeline.conditioning.needs_paired(key)
-        self._read_tracks = paired and paired.reader(config, self.root, self.paths)
+        self._read_tracks = paired and paired.reader(config).of_files(self.root, self.paths)
 
     def render(self, folder: Path, step: int, on_file: OnFile | None = None) -> str:
         """Write what can be written, and say what was. A bad file is an error only at the end."""
@@ -101,13 +101,12 @@ class Inputs:
         return self._plans(self.paths[0])
 
     def _plans(self, path: str) -> list[Plan]:
-        if self._read_tracks:
-            requests = [
-                dataclasses.replace(self._request, track=x) for x in self._read_tracks(path)
-            ]
-        else:
-            requests = [self._pipeline.with_input(self._request, self.root / path)]
-        return list(map(self._pipeline.plan, requests))
+        pipeline, request = self._pipeline, self._request
+        if not self._read_tracks:
+            return [pipeline.plan(pipeline.with_input(request, self.root / path))]
+        return [
+            pipeline.plan(dataclasses.replace(request, track=x)) for x in self._read_tracks(path)
+        ]
 
 
 def _asks_for_others(request: Request) -> bool:

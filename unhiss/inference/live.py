@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from unhiss.conditioning.mel import Mel
-from unhiss.conditioning.mel_reader import MelReader
 from unhiss.conditioning.request import Request
 from unhiss.configs.schema import Config
 from unhiss.editing.sources import Source
@@ -71,7 +70,7 @@ def follow(
             raise InputError(f"{name} gave no chunks. Was it used up before?")
 
     if paired := pipeline.conditioning.paired:
-        track = MelReader(config, paired.state.get("range", [])).from_chunks(arriving("mel"))
+        track = paired.reader(config).from_chunks(arriving("mel"))
         ours = live_vocoding.vocode(pipeline, dataclasses.replace(request, track=track))
     else:
         rate = pipeline.audio.sampling_rate if input_rate is None else input_rate

@@ -199,10 +199,8 @@ class Model:
         for name in keys.keys() - _ARGUMENTS.keys() - _ELSE_THE_RUNS:
             if f"generate.{name}" not in Request.of(self._config).added:
                 raise InputError(f"This model's generate takes no `{name}`. Drop it.")
-        given = _ARGUMENTS | {"mel_name": None}
-        given |= {
-            name: x for name, x in keys.items() if x is not None or name not in _ELSE_THE_RUNS
-        }
+        said = {name: x for name, x in keys.items() if x is not None or name not in _ELSE_THE_RUNS}
+        given = _ARGUMENTS | {"mel_name": None} | said
         if isinstance(given["note"], Sequence) and not isinstance(given["note"], str):
             given["note"] = " ".join(map(str, given["note"]))
         for name in "label", "morph_label", "note":
@@ -261,28 +259,24 @@ class Model:
         A restorer's graph takes audio at `input_rate`, or else at the model's rate. Or write an
         instrument's notes to an `.sfz` file, which the other arguments are for.
         """
-        if input_rate is not None and not (
-            is_graph(user_path(path)) and self._pipeline.conditioning.damage
-        ):
+        file = user_path(path)
+        if input_rate is not None and not (is_graph(file) and self._pipeline.conditioning.damage):
             raise InputError(
                 "Only a restorer's export to .onnx takes the rate of an input. Drop input_rate, "
                 "or generate.input."
             )
         label, note = (None if x is None else str(x) for x in (label, note))
         typed = {"generate.label": label, "generate.note": note, "generate.seed": seed or 0}
-        if is_instrument(user_path(path)):
+        if is_instrument(file):
             request = self._request(settle(self._config, typed | {"generate.seconds": None}))
-            export_instrument(self._pipeline, request, user_path(path))
-            return
-        if (label, note, seed) != (None, None, None):
+            export_instrument(self._pipeline, request, file)
+        elif (label, note, seed) != (None, None, None):
             raise InputError("label, note and seed are for an export to .sfz. Drop them.")
-        if is_graph(user_path(path)):
-            self._export_graph(user_path(path), input_rate)
-            return
-        weights = self._diffusion.backbone.state_dict()
-        write_export(
-            user_path(path), dataclasses.replace(self._checkpoint, model_state_dict=weights)
-        )
+        elif is_graph(file):
+            self._export_graph(file, input_rate)
+        else:
+            weights = self._diffusion.backbone.state_dict()
+            write_export(file, dataclasses.replace(self._checkpoint, model_state_dict=weights))
 
     def _export_graph(self, path: Path, input_rate: int | None) -> None:
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):

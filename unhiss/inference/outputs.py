@@ -128,8 +128,7 @@ def write_takes(
 def series_folder(parent: Path, first: str | None, request: Request) -> Path:
     """A new folder, so that no other file takes one of the series' numbers."""
     name = "morph" if request.morph_label is None else f"{first} to {request.morph_label}"
-    endings = (f" ({number})" * (number > 1) for number in itertools.count(1))
-    return next(x for end in endings if not (x := parent / f"{path_part(name)}{end}").exists())
+    return next(folder for folder in numbered(parent / path_part(name)) if not folder.exists())
 
 
 def _or_preview(chunks: Iterator[Tensor], stem: Path, encoding: Encoding) -> Iterator[Tensor]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -124,16 +124,9 @@ class Pipeline:
             sounds: list[Iterator[Tensor]] = [(chunk[0] for chunk in chunks)]
             if not is_alone:
                 sounds = [iter([sound]) for sound in torch.cat(list(chunks), dim=-1)]
-            told, level = self.conditioning, track.level if track else None
+            level = track.level if track else None
             return [
-                Take(
-                    x,
-                    told.label(request, x),
-                    sound,
-                    level,
-                    told.title(request, x),
-                    **told.tags(request, x),
-                )
+                Take(x, chunks=sound, level=level, **self.conditioning.tags(request, x))
                 for x, sound in zip(numbers, sounds, strict=True)
             ]
 
@@ -145,6 +138,11 @@ class Pipeline:
 
     def samples(self, request: Request) -> Iterator[Sample]:
         return map(Take.joined, self.run(request))
+
+    def sound(self, request: Request, **changes: Any) -> Tensor:
+        """Just one, as [channels, samples], for `request` with these `changes`."""
+        (sample,) = self.samples(dataclasses.replace(request, n_samples=1, **changes))
+        return sample.audio
 
     def _renderer(self, plan: Plan, device: torch.device | None, may_record: bool) -> Renderer:
         """On `self.diffusion` itself if that will do, and otherwise on copies."""

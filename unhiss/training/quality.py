@@ -1,6 +1,5 @@
 """A cheap score and a verdict for each preview, and real clips to set beside it."""
 
-import dataclasses
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +10,8 @@ import torch
 from torch import Tensor
 
 from unhiss.audio.mono import mono
-from unhiss.conditioning.base import Paired, first_batches
+from unhiss.conditioning.base import first_batches
+from unhiss.conditioning.mel import Mel
 from unhiss.conditioning.request import Request
 from unhiss.editing.timeline import at_least
 from unhiss.editing.tracks import Track
@@ -114,14 +114,12 @@ class Quality:
     def _real(self) -> Tensor:
         return self._embed(self.reference.clips(_MOST_CLIPS)).embeddings
 
-    def _stft_distance(self, paired: Paired) -> float:
+    def _stft_distance(self, paired: Mel) -> float:
         trainer, scores = self._trainer, []
         # The networks that work on samples are too slow for more than one.
         count = _RECORDINGS if trainer.config.model.backbone == "frame" else 1
         (batch,) = first_batches(self.reference.segments, count, torch.device("cpu"))
         for clip, frames in zip(batch.audio, paired.of_batch(batch), strict=True):
-            track = Track(frames, clip.shape[1])
-            request = dataclasses.replace(self._previews, track=track, n_samples=1)
-            (output,) = trainer.pipeline.samples(request)
-            scores.append(stft_distance(mono(clip), mono(output.audio), self.reference.rate))
+            output = trainer.pipeline.sound(self._previews, track=Track(frames, clip.shape[1]))
+            scores.append(stft_distance(mono(clip), mono(output), self.reference.rate))
         return statistics.fmean(scores)
