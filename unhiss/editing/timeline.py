@@ -43,10 +43,8 @@ class Timeline:
             raise InputError("A loop needs an end. Drop generate.loop, or lower generate.seconds.")
         seconds = min(settings.seconds or 0, _ENDLESS_SECONDS)
         length = max(1, round(seconds * rate)) if seconds else usual
-        spans, strength = (
-            [] if settings.inpaint is None else parse_spans(settings.inpaint),
-            settings.strength,
-        )
+        spans = [] if settings.inpaint is None else parse_spans(settings.inpaint)
+        strength = settings.strength
         if source is None and (spans or strength is not None):
             key = "generate.inpaint" if spans else "generate.strength"
             raise InputError(NO_INPUT.format(key))

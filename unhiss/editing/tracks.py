@@ -13,6 +13,7 @@ from unhiss.editing.chunker import Chunker, Window
 
 BLOCKS_IN_A_CHUNK = 32  # About 12 s of speech, so that most sentences are one window.
 _HEAD_WINDOWS = 2  # How gradually a window may leave the audio that it begins with.
+Render = Callable[[Window, range, Given | None], Tensor]
 
 
 @dataclass(eq=False)
@@ -70,12 +71,7 @@ def block_frames(audio: AudioFormat) -> int:
     return max(2 * -(-audio.filter_length // audio.hop_length), -(-8192 // audio.hop_length))
 
 
-def render_track(
-    track: Track,
-    audio: AudioFormat,
-    rows: int,
-    render: Callable[[Window, range, Given | None], Tensor],
-) -> Iterator[Tensor]:
+def render_track(track: Track, audio: AudioFormat, rows: int, render: Render) -> Iterator[Tensor]:
     """Chunks [rows, channels, samples] that follow on from each other.
 
     `render` also gets the blocks that its window touches, each of which has noise of its own that

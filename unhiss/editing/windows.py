@@ -17,11 +17,11 @@ from unhiss.audio.repairs import repair_for
 from unhiss.data.segments import PEAK
 from unhiss.editing.chunker import Chunker, Window
 from unhiss.editing.looping import closed, is_sustained, is_whole_bars, leading_into
-from unhiss.editing.sources import Source
 from unhiss.editing.stereo import StereoImage
 from unhiss.editing.timeline import FADE_SECONDS, Timeline, eased, excerpt
 
 _BAR_STRENGTH = 0.5  # How far a loop's later bars depart from its first ones.
+Render = Callable[[Window], Tensor]
 
 
 class Memory(NamedTuple):
@@ -34,30 +34,21 @@ class Memory(NamedTuple):
 
 
 def render_timeline(
-    timeline: Timeline,
-    audio: AudioFormat,
-    is_normalised: bool,
-    memory: Memory,
-    render: Callable[[Window], Tensor],
+    timeline: Timeline, audio: AudioFormat, is_normalised: bool, memory: Memory, render: Render
 ) -> Iterator[Tensor]:
     """Chunks [1, channels, samples] that follow on from each other, at the timeline's rate."""
     if timeline.source is None:
-        chunks = _render_changes(
-            timeline, audio, torch.zeros(1, audio.channels, 0), None, memory, render
-        )
+        chunks = _render_changes(timeline, audio, torch.zeros(1, audio.channels, 0), memory, render)
     else:
-        chunks = _from_input(timeline, timeline.source, audio, is_normalised, memory, render)
+        chunks = _from_input(timeline, audio, is_normalised, memory, render)
     return closed(chunks, timeline) if timeline.is_loop else chunks
 
 
 def _from_input(
-    timeline: Timeline,
-    source: Source,
-    audio: AudioFormat,
-    is_normalised: bool,
-    memory: Memory,
-    render: Callable[[Window], Tensor],
+    timeline: Timeline, audio: AudioFormat, is_normalised: bool, memory: Memory, render: Render
 ) -> Iterator[Tensor]:
+    source = timeline.source
+    assert source is not None
     rate, known = audio.sampling_rate, source.audio.clone()
     for start, end in timeline.made:  # A click that is to go must not set the level.
         known[:, round(start * source.rate) : round(end * source.rate)] = 0
@@ -74,20 +65,20 @@ def _from_input(
         known = torch.from_numpy(soxr.resample(known.T.numpy(), source.rate, rate).T)
     is_split = len(known) != audio.channels  # Each then gets a row, with the same noise.
     known = known[:, None].expand(-1, audio.channels, -1) if is_split else known[None]
+    fade = min(_Layout.of(timeline, audio, memory).fade, round(FADE_SECONDS * rate))
 
     def render_like_it(window: Window) -> Tensor:
         there = image.centred(window.audio) if image else window.audio
         sound = render(window._replace(audio=there * gain)) / gain
         if image:
             sound = image.placed(sound, there * ~window.is_blank)
-        return _levelled(sound, window)
+        sound = _levelled(sound, window)
+        return sound if ceiling is None else _limited(sound, ceiling - _peak(offsets), fade)
 
-    chunks = _render_changes(
-        timeline, audio, known, ceiling and ceiling - _peak(offsets), memory, render_like_it
-    )
+    chunks = _render_changes(timeline, audio, known, memory, render_like_it)
     joined = (mono(chunk) if is_split else chunk[0] for chunk in chunks)
     new = (chunk + offsets for chunk in resampled(joined, rate, source.rate))
-    return _over_input(timeline, new, ceiling)
+    return _over_input(timeline, source.audio, new, ceiling)
 
 
 def _peak(audio: Tensor) -> float:
@@ -95,12 +86,7 @@ def _peak(audio: Tensor) -> float:
 
 
 def _render_changes(
-    timeline: Timeline,
-    audio: AudioFormat,
-    known: Tensor,
-    ceiling: float | None,
-    memory: Memory,
-    render: Callable[[Window], Tensor],
+    timeline: Timeline, audio: AudioFormat, known: Tensor, memory: Memory, render: Render
 ) -> Iterator[Tensor]:
     """Pass on what stays of `known`, and render what changes a window at a time."""
     rate, numbers = audio.sampling_rate, itertools.count()
@@ -121,10 +107,7 @@ def _render_changes(
             if is_seam or known.shape[-1] < layout.length:
                 again = chunker.opening if is_seam else known[..., :0]
                 window = _ending_at(window, layout.length - start, again)
-            sound = render(window)
-            if ceiling is not None:
-                sound = _limited(sound, ceiling, min(layout.fade, round(FADE_SECONDS * rate)))
-            sound = window.blend(sound)
+            sound = window.blend(render(window))
             opens_loop = timeline.is_loop and not done and not timeline.source
             if opens_loop and not memory.keeps_a_beat and is_whole_bars(sound, rate):
                 yield from _in_bars(sound, layout.length, rate, render)
@@ -135,9 +118,7 @@ def _render_changes(
             yield chunker.add(sound, start, stop, layout.fade)
 
 
-def _in_bars(
-    first: Tensor, length: int, rate: int, render: Callable[[Window], Tensor]
-) -> Iterator[Tensor]:
+def _in_bars(first: Tensor, length: int, rate: int, render: Render) -> Iterator[Tensor]:
     """`first`, then variations of it, end to end.
 
     Such a model has learnt where in a window each beat falls, and to end on a bar line. A window
@@ -236,15 +217,14 @@ def resampled(chunks: Iterator[Tensor], rate: int, wanted: int) -> Iterator[Tens
 
 
 def _over_input(
-    timeline: Timeline, chunks: Iterator[Tensor], ceiling: float | None
+    timeline: Timeline, given: Tensor, chunks: Iterator[Tensor], ceiling: float | None
 ) -> Iterator[Tensor]:
     """What is to stay comes from the input itself, whatever the model's rate and channels."""
-    assert timeline.source is not None
     done = 0
     for chunk in chunks:
         if count := min(chunk.shape[-1], timeline.length - done):
             new = chunk[:, :count] if ceiling is None else chunk[:, :count].clamp(-ceiling, ceiling)
             newness = timeline.newness(timeline.rate, done, count)
-            old = excerpt(timeline.source.audio, done, count)
+            old = excerpt(given, done, count)
             yield torch.where(newness > 0, old.lerp(new, newness), old)[None]
             done += count
