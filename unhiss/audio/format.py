@@ -29,12 +29,7 @@ class AudioFormat(NamedTuple):
 
 
 def build_mel(settings: Mapping[str, Any], style: str | None = None) -> LogMel:
-    audio = AudioFormat.of(settings)
-    return LogMel(
-        audio.stft("reflect"),
-        audio.sampling_rate,
-        settings["dataset.n_mels"],
-        settings["dataset.mel_fmin"],
-        settings["dataset.mel_fmax"] or audio.sampling_rate / 2,
-        style or settings["dataset.mel_style"],
-    )
+    audio, style = AudioFormat.of(settings), style or settings["dataset.mel_style"]
+    n_mels, fmin, fmax = (settings[f"dataset.{x}"] for x in ("n_mels", "mel_fmin", "mel_fmax"))
+    rate = audio.sampling_rate
+    return LogMel(audio.stft("reflect"), rate, n_mels, fmin, fmax or rate / 2, style)

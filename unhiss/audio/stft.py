@@ -21,6 +21,7 @@ class Stft(nn.Module):
     ) -> None:
         super().__init__()
         self.filter_length, self.hop_length, self.pad_mode = filter_length, hop_length, pad_mode
+        self.sizes = filter_length, hop_length, win_length  # In the order that torch takes them.
         self.bins = filter_length // 2 + 1
         self.register_buffer("window", torch.hann_window(win_length), persistent=False)
 
@@ -29,25 +30,12 @@ class Stft(nn.Module):
 
     def forward(self, audio: Tensor) -> Tensor:
         """[..., samples] -> complex [..., bins, frames]."""
-        spectrum = torch.stft(
-            audio.reshape(-1, audio.shape[-1]),
-            self.filter_length,
-            self.hop_length,
-            len(self.window),
-            self.window,
-            pad_mode=self.pad_mode,
-            return_complex=True,
-        )
+        rows, padding = audio.reshape(-1, audio.shape[-1]), self.pad_mode
+        spectrum = torch.stft(rows, *self.sizes, self.window, pad_mode=padding, return_complex=True)
         return spectrum.unflatten(0, audio.shape[:-1]) if audio.ndim > 1 else spectrum[0]
 
     def inverse(self, spectrum: Tensor, length: int) -> Tensor:
         """Complex [..., bins, frames] -> [..., length]."""
-        audio = torch.istft(
-            spectrum.reshape(-1, *spectrum.shape[-2:]),
-            self.filter_length,
-            self.hop_length,
-            len(self.window),
-            self.window,
-            length=length,
-        )
+        rows = spectrum.reshape(-1, *spectrum.shape[-2:])
+        audio = torch.istft(rows, *self.sizes, self.window, length=length)
         return audio.reshape(*spectrum.shape[:-2], length)

@@ -50,12 +50,11 @@ def pseudo_inverse(log_mel: LogMel) -> Callable[[Tensor], Tensor]:
 def griffin_lim(log_mel: LogMel) -> Callable[[Tensor, int], Tensor]:
     """The usual baseline: torchaudio's 32 iterations. It takes a mel and a length."""
     stft, magnitudes = log_mel.stft, pseudo_inverse(log_mel)
-    sizes = stft.filter_length, stft.hop_length, len(stft.window)
 
     def vocode(mel: Tensor, length: int) -> Tensor:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            return griffinlim(magnitudes(mel), stft.window, *sizes, 1, 32, 0.99, length, True)
+            return griffinlim(magnitudes(mel), stft.window, *stft.sizes, 1, 32, 0.99, length, True)
 
     return vocode
 
