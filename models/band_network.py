@@ -6,7 +6,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from unhiss.belief import share_of_input
-from unhiss.condition import KNOWN_SIGMA, Condition
+from unhiss.condition import KNOWN_SIGMA, Condition, Sizes
 from unhiss.models.embedding import (
     TIME_FEATURES,
     add_sequence,
@@ -44,17 +44,16 @@ class BandNetwork(nn.Module):
 
     def __init__(
         self,
-        features: int,
-        vector_width: int,
-        sequence_width: int,
+        sizes: Sizes,
         width: int,
         depth: int,
-        frames_per_token: int,
         expansion: int,
+        frames_per_token: int,
         tokens_in_a_bar: int = 0,
         inpainting: bool = False,
     ) -> None:
         super().__init__()
+        features, _, vector_width, sequence_width = sizes
         self.frames_per_token, values = frames_per_token, features * frames_per_token
         self._head_width = HEAD_WIDTH if width % (2 * HEAD_WIDTH) else 2 * HEAD_WIDTH
         self.time = time_mlp()

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from unhiss.condition import Condition
+from unhiss.condition import Condition, Sizes
 from unhiss.models.embedding import (
     TIME_FEATURES,
     add_sequence,
@@ -94,19 +94,17 @@ class FrameNetwork(nn.Module):
 
     def __init__(
         self,
-        features: int,
-        frames: int,
-        vector_width: int = 0,
-        width: int = 192,
-        depth: int = 4,
-        frames_per_token: int = 2,
-        expansion: int = 2,
-        complex_input: bool = False,
-        sequence_width: int = 0,
-        inpainting: bool = False,
-        borrows: bool = False,
+        sizes: Sizes,
+        width: int,
+        depth: int,
+        expansion: int,
+        frames_per_token: int,
+        complex_input: bool,
+        inpainting: bool,
+        borrows: bool,
     ) -> None:
         super().__init__()
+        features, frames, vector_width, sequence_width = sizes
         self.frames_per_token, self.complex_input = frames_per_token, complex_input
         values = features * frames_per_token
         deviations = values // 2 if complex_input else values
@@ -131,9 +129,8 @@ class FrameNetwork(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         frames, given, known = x.shape[-1], x, condition.known
-        context = embed_time(
-            sinusoids(time, TIME_FEATURES), self.time, condition.vector, self.labels
-        )
+        features = sinusoids(time, TIME_FEATURES)
+        context = embed_time(features, self.time, condition.vector, self.labels)
 
         if self.complex_input:
             real, imaginary = x.chunk(2, dim=1)

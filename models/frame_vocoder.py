@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unhiss.condition import Condition
+from unhiss.condition import Condition, Sizes
 from unhiss.models.embedding import TIME_FEATURES, embed_time, sinusoids, vector_table
 from unhiss.models.frame import modulated_norm, time_mlp, zeroed
 from unhiss.models.phase_links import PhaseLinks
@@ -41,17 +41,16 @@ class FrameVocoder(nn.Module):
 
     def __init__(
         self,
-        features: int,
+        sizes: Sizes,
+        width: int,
+        depth: int,
+        expansion: int,
         n_mels: int,
-        mel_unit: float = 1.0,
-        vector_width: int = 0,
-        width: int = 160,
-        depth: int = 5,
-        expansion: int = 2,
-        phase: PhaseLinks | None = None,
-        sequence_width: int = 0,
+        mel_unit: float,
+        phase: PhaseLinks | None,
     ) -> None:
         super().__init__()
+        features, _, vector_width, sequence_width = sizes
         self.n_mels, self.mel_unit, self.phase = n_mels, mel_unit, phase
         self.time = time_mlp()
         self.labels = vector_table(vector_width, TIME_FEATURES)
@@ -71,9 +70,8 @@ class FrameVocoder(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         assert condition.sequence is not None
-        context = embed_time(
-            sinusoids(time, TIME_FEATURES), self.time, condition.vector, self.labels
-        )
+        features = sinusoids(time, TIME_FEATURES)
+        context = embed_time(features, self.time, condition.vector, self.labels)
         gate, scale, shift = self.modulation(context)[:, None].chunk(3, dim=-1)
 
         mel, others = condition.sequence.tensor_split([self.n_mels], dim=1)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from unhiss.condition import Condition
 from unhiss.models.context import CONTEXT_WIDTH, Context
+from unhiss.models.frame import zeroed
 from unhiss.models.s4d import S4D
 from unhiss.models.upsampler import MelUpsampler, upsample_mel
 
@@ -122,9 +123,7 @@ class SaShiMi(nn.Module):
         self.stride = math.prod(pool)
 
         def blocks(depth: int, count: int) -> nn.ModuleList:
-            reach = None
-            if segment_length is not None:
-                reach = -(-segment_length // self.stride) * math.prod(pool[depth:])
+            reach = segment_length and -(-segment_length // self.stride) * math.prod(pool[depth:])
             width = d_model * expand**depth
             return nn.ModuleList(_Block(width, ff, sequence_width, reach) for _ in range(count))
 
@@ -141,9 +140,7 @@ class SaShiMi(nn.Module):
         self.tiers = tiers(0)
         self.norm = nn.LayerNorm(d_model)
         self.mix = nn.Linear(d_model, d_model)
-        self.out = nn.Linear(d_model, features)
-        nn.init.zeros_(self.out.weight)
-        nn.init.zeros_(self.out.bias)
+        self.out = zeroed(nn.Linear(d_model, features))
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> Tensor:
         length = x.shape[-1]

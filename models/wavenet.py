@@ -16,6 +16,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from unhiss.condition import Condition
 from unhiss.errors import warn_of_this_machine
 from unhiss.models.context import CONTEXT_WIDTH, Context
+from unhiss.models.frame import zeroed
 from unhiss.models.upsampler import MelUpsampler, upsample_mel
 from unhiss.models.wavenet_fused import FusedLayer, can_fuse
 from unhiss.models.wavenet_tiles import TiledLayer, doubled_signal
@@ -165,21 +166,14 @@ class WaveNet(nn.Module):
             MelUpsampler(sequence_width, mel_upsample, centred=not lmnt) if sequence_width else None
         )
         self.embed = _kaiming(features, res_channels)
+        widths = res_channels, skip_channels, sequence_width
         self.layers = nn.ModuleList(
-            _Layer(
-                res_channels,
-                skip_channels,
-                sequence_width,
-                dilation=2 ** (index % dilation_cycle),
-                last=index == num_res_layers - 1,
-            )
+            _Layer(*widths, 2 ** (index % dilation_cycle), last=index == num_res_layers - 1)
             for index in range(num_res_layers)
         )
         _Layer.has_fast_forms = _fast_forms_match(_Layer.plain)
         self.mix = _kaiming(skip_channels, skip_channels)
-        self.out = nn.Linear(skip_channels, features)
-        nn.init.zeros_(self.out.weight)
-        nn.init.zeros_(self.out.bias)
+        self.out = zeroed(nn.Linear(skip_channels, features))
 
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> Tensor:
         context = self.context(time, condition.vector)

@@ -27,32 +27,30 @@ _TOKEN_SECONDS = 0.046  # Of bands.
 @register("backbone", "frame")
 def frame(sizes: Sizes, settings: Mapping[str, Any]) -> nn.Module:
     audio, space = AudioFormat.of(settings), settings["model.representation"]
-    shared = {name: settings[f"model.{name}"] for name in ("width", "depth", "expansion")}
-    shared |= sizes._asdict()
-    frames, inpainting = shared.pop("frames"), settings["model.inpainting"]
+    width, depth, expansion = (settings[f"model.{x}"] for x in ("width", "depth", "expansion"))
+    shared, inpainting = (sizes, width, depth, expansion), settings["model.inpainting"]
     if space == "masks":
-        return Restorer(sizes.features, shared["width"], shared["depth"], shared["expansion"])
+        return Restorer(sizes.features, width, depth, expansion)
     if space == "bands":
         grouped = max(1, round(_TOKEN_SECONDS * audio.sampling_rate / audio.hop_length))
-        return BandNetwork(frames_per_token=grouped, inpainting=inpainting, **shared)
+        return BandNetwork(*shared, frames_per_token=grouped, inpainting=inpainting)
     if space == "beats":
         step = frames_in_a_step(audio.sampling_rate, audio.hop_length)
-        return BandNetwork(frames_per_token=step, tokens_in_a_bar=STEPS_IN_A_BAR, **shared)
+        return BandNetwork(*shared, frames_per_token=step, tokens_in_a_bar=STEPS_IN_A_BAR)
     if settings["model.unconditional"]:
-        grouped = 4 if space == "harmonics" else min(4, -(-frames // settings["model.tokens"]))
+        tokens = settings["model.tokens"]
+        grouped = 4 if space == "harmonics" else min(4, -(-sizes.frames // tokens))
         return FrameNetwork(
-            frames=frames,
+            *shared,
             frames_per_token=2 * audio.hop_length if space == "waveform" else grouped,
             complex_input=space == "complex",
             inpainting=inpainting and space != "harmonics",
             borrows=space == "magnitudes",
-            **shared,
         )
-    if space == "complex":
-        hop_share = audio.hop_length / audio.filter_length
-        shared["phase"] = PhaseLinks(shared["width"], audio.channels, audio.stft().bins, hop_share)
+    bins, hop_share = audio.stft().bins, audio.hop_length / audio.filter_length
+    phase = PhaseLinks(width, audio.channels, bins, hop_share) if space == "complex" else None
     unit = MEL_STYLES[settings["dataset.mel_style"]].unit
-    return FrameVocoder(n_mels=settings["dataset.n_mels"], mel_unit=unit, **shared)
+    return FrameVocoder(*shared, settings["dataset.n_mels"], unit, phase)
 
 
 @register("backbone", "wavenet")
