@@ -3,53 +3,27 @@
 from collections.abc import Iterable, Mapping
 
 from unhiss.configs.schema import BUILT_IN_KEYS, Config
+from unhiss.keys import keys_in
 
-_FORMAT = (
-    "sampling_rate",
-    "channels",
-    "segment_length",
-    "filter_length",
-    "win_length",
-    "hop_length",
-)
-_MEL = ("n_mels", "mel_fmin", "mel_fmax", "mel_style")
+_STFT = keys_in("dataset", "filter_length win_length hop_length")
+_FORMAT = (*keys_in("dataset", "sampling_rate channels segment_length"), *_STFT)
+_MEL = keys_in("dataset", "n_mels mel_fmin mel_fmax mel_style")
 
-SAMPLING_KEYS = {"diffusion.beta", *(f"diffusion.sigma_{x}" for x in ("min", "max", "few"))}
+SAMPLING_KEYS = set(keys_in("diffusion", "beta sigma_min sigma_max sigma_few"))
 STEP_KEYS = {"generate.steps", "diffusion.beta"}
-GUIDANCE_KEYS = ("generate.guidance", "generate.guidance_max_sigma", "generate.autoguidance")
-KEPT_FROM_TRAINING = {
-    *GUIDANCE_KEYS,
-    "generate.sampler",
-    "generate.phase",
-    *STEP_KEYS,
-    *SAMPLING_KEYS,
-}
-SHAPING_KEYS = tuple(
-    f"generate.{name}"
-    for name in ("strength", "inpaint", "seconds", "loop", "morph_seed", "morph_label")
-)
-_FORMAT_KEYS = tuple(f"dataset.{name}" for name in _FORMAT)
-CHOSEN_FROM_DATA = (
-    *_FORMAT_KEYS,
-    "diffusion.noise_mean",
-    "diffusion.sigma_max",
-    "augment.transpose",
-)
-_NETWORK_KEYS = (
-    *(
-        name
-        for name in BUILT_IN_KEYS
-        if name.startswith(("model.", "diffusion.")) and name not in {*SAMPLING_KEYS, "model.auto"}
-    ),
-    *(f"dataset.{name}" for name in (*_MEL, "normalize", "standardize")),
-    *_FORMAT_KEYS,
-)
-_SPLIT = ("dataset.holdout", "dataset.validation_fraction", "dataset.crop")
-_TRAINING = ("train.optimizer", "train.weighting", "train.ema", "train.sigma_rels")
+GUIDANCE_KEYS = keys_in("generate", "guidance guidance_max_sigma autoguidance")
+KEPT_FROM_TRAINING = {*keys_in("generate", "sampler phase steps"), *GUIDANCE_KEYS, *SAMPLING_KEYS}
+SHAPING_KEYS = keys_in("generate", "strength inpaint seconds loop morph_seed morph_label")
+CHOSEN_FROM_DATA = (*_FORMAT, "diffusion.noise_mean", "diffusion.sigma_max", "augment.transpose")
+_PARTS = [name for name in BUILT_IN_KEYS if name.startswith(("model.", "diffusion."))]
+_NETWORK_KEYS = [name for name in _PARTS if name not in {*SAMPLING_KEYS, "model.auto"}]
+_NETWORK_KEYS += [*_MEL, "dataset.normalize", "dataset.standardize", *_FORMAT]
+_SPLIT = keys_in("dataset", "holdout validation_fraction crop")
+_TRAINING = keys_in("train", "optimizer weighting ema sigma_rels")
 _SET_BY_GROUP = {
-    "model": ["model.backbone", "model.width", "model.res_channels", "model.d_model"],
-    "diffusion": ["diffusion.process"],
-    "mel": [f"dataset.{name}" for name in (*_MEL, "sampling_rate", "filter_length", "hop_length")],
+    "model": keys_in("model", "backbone width res_channels d_model"),
+    "diffusion": ("diffusion.process",),
+    "mel": (*_MEL, *keys_in("dataset", "sampling_rate filter_length hop_length")),
 }
 
 
@@ -70,7 +44,7 @@ def network_keys(config: Config) -> list[str]:
 def keys_named(overrides: Mapping[str, object]) -> list[str]:
     """The keys that these overrides decide, with `model=` and `diffusion=` spelled out."""
     typed = (name for name, value in overrides.items() if (name, value) != ("model", "auto"))
-    return sorted({key for name in typed for key in _SET_BY_GROUP.get(name, [name])})
+    return sorted({key for name in typed for key in _SET_BY_GROUP.get(name, (name,))})
 
 
 def differences(stored: Config, asked: Config, names: Iterable[str] | None = None) -> list[str]:
@@ -93,7 +67,8 @@ def with_stored_inpainting(asked: Config, stored: Config) -> Config:
 
 
 def with_stored_choices(asked: Config, stored: Config) -> Config:
-    """`asked`, with what the run chose wherever it leaves that to the data."""
+    """`asked`, with what the run chose wherever it leaves that to the data, and its origin."""
     chosen = {name: stored.get(name) for name in CHOSEN_FROM_DATA if asked.get(name) is None}
     chosen["model.auto"] = asked.model.auto or stored.model.auto
+    chosen["train.init_from"] = stored.train.init_from
     return with_stored_inpainting(asked, stored).replace(chosen)

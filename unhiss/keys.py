@@ -135,6 +135,11 @@ def keys_of(section: str, schema: Any) -> Iterator[Key]:
         yield Key(f"{section}.{field.name}", kinds, field.metadata["rule"])
 
 
+def keys_in(section: str, leaves: str) -> tuple[str, ...]:
+    """The dotted names of `leaves`, which spaces separate."""
+    return tuple(f"{section}.{leaf}" for leaf in leaves.split())
+
+
 def find_key(name: str, keys: Mapping[str, Key]) -> Key:
     """The key called `name`, or an error that offers the nearest one."""
     if name in keys:

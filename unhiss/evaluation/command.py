@@ -8,8 +8,9 @@ from unhiss.configs.command_line import parse_command
 from unhiss.configs.identity import SHAPING_KEYS
 from unhiss.configs.job import Job
 from unhiss.errors import InputError, exit_on_user_error
+from unhiss.keys import keys_in
 
-_GRID_KEYS = tuple(f"evaluate.{x}" for x in ("sigma_rels", "guidances", "autoguidances", "steps"))
+_GRID_KEYS = keys_in("evaluate", "sigma_rels guidances autoguidances steps")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -9,15 +9,12 @@ from unhiss.configs.command_line import parse_command
 from unhiss.configs.identity import SHAPING_KEYS, is_graph, is_instrument
 from unhiss.configs.job import Job
 from unhiss.errors import InputError, exit_on_user_error
+from unhiss.keys import keys_in
 
-_ABOUT_SOUNDS = SHAPING_KEYS + tuple(
-    f"generate.{name}"
-    for name in (
-        "input mel_ format output_dir stdout n_samples seed label note bpm bars prompt neg".split()
-    )
-)
-_ABOUT_FILES = ("generate.format", "generate.output_dir")
-_ABOUT_NOTES = [f"generate.{name}" for name in "label note n_samples seed seconds".split()]
+_ABOUT_FILES = keys_in("generate", "format output_dir")
+_ASKING = keys_in("generate", "input mel_ stdout n_samples seed label note bpm bars prompt neg")
+_ABOUT_SOUNDS = (*SHAPING_KEYS, *_ABOUT_FILES, *_ASKING)
+_ABOUT_NOTES = keys_in("generate", "label note n_samples seed seconds")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -32,7 +29,7 @@ def _check(job: Job) -> None:
     job.refuse("evaluate.", "evaluate.py")
     job.refuse("play.", "play.py")
     if (export := job.config.generate.export) is not None:
-        used = _ABOUT_NOTES * is_instrument(export) + ["generate.input"] * is_graph(export)
+        used = _ABOUT_NOTES * is_instrument(export) + ("generate.input",) * is_graph(export)
         keys = (x for x in _ABOUT_SOUNDS if x not in used)
         job.refuse(tuple(keys), "making audio, not for generate.export")
     if job.config.generate.stdout:

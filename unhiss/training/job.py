@@ -15,7 +15,7 @@ from unhiss.atomic import check_writable, write_atomically
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
-from unhiss.configs.identity import GUIDANCE_KEYS
+from unhiss.configs.identity import GUIDANCE_KEYS, with_stored_choices
 from unhiss.configs.idle_keys import warn_of_idle_keys
 from unhiss.configs.schema import BUILT_IN_KEYS, Config
 from unhiss.log import log
@@ -36,7 +36,7 @@ from unhiss.training.loop import Loop
 from unhiss.training.model_choice import choose_model
 from unhiss.training.objective import Objective
 from unhiss.training.restoring import Restoring
-from unhiss.training.resuming import check_new_run, checkpoint_to_resume, resumed_config
+from unhiss.training.resuming import check_new_run, checkpoint_to_resume
 from unhiss.training.review import is_review_missing
 from unhiss.training.trainer import Trainer
 
@@ -94,15 +94,15 @@ def prepare_trainer(job: Job, world: World, lock: ExitStack) -> Trainer:
         job = dataclasses.replace(job, config=config)
     run = RunFolder(run_folder(config, bool(recordings.labels), job.swept))
     if world.is_writer and not run.steps():
-        check_new_run(run, job, recordings, log.info)
+        check_new_run(run, job, recordings)
     if world.is_writer:
         lock.enter_context(run.claim())
         check_writable(run.path / "waveforms", "Previews go there, so allow that.")
-    resumed, damaged = checkpoint_to_resume(run, config, recordings, log.info)
+    resumed, damaged = checkpoint_to_resume(run, config, recordings)
     for file in damaged if world.is_writer else ():
         log.info(f"{file} is damaged. Moved it to {run.set_aside_damaged(file)}")
     precision = _precision(config, resumed, world)
-    data = recordings.open(resumed_config(config, resumed.config) if resumed else config)
+    data = recordings.open(with_stored_choices(config, resumed.config) if resumed else config)
     check_examples_fit(config := data.config)
     conditioning = Conditioning(config, resumed.conditioners if resumed else {})
     conditioning.read(data)

@@ -1,24 +1,22 @@
 """Which checkpoint to continue from, and whether this config and data may continue it."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from unhiss.assembly.recordings import Recordings
 from unhiss.configs.command_line import Job
-from unhiss.configs.identity import differences, with_stored_choices, with_stored_inpainting
+from unhiss.configs.identity import differences, with_stored_inpainting
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError, abridge
+from unhiss.log import log
 from unhiss.storage.checkpoint import Checkpoint
 from unhiss.storage.history import REVIEWED, History
 from unhiss.storage.names import name_prefix, run_folder
 from unhiss.storage.run_folder import RunFolder
 
 
-def check_new_run(
-    run: RunFolder, job: Job, recordings: Recordings, report: Callable[[str], None]
-) -> None:
+def check_new_run(run: RunFolder, job: Job, recordings: Recordings) -> None:
     """Keep a command that was meant to resume from starting at step 0 unnoticed."""
     config = job.config
     if config.train.ckpt_iter != "max":
@@ -40,11 +38,12 @@ def check_new_run(
     prefix = name_prefix(config, job.swept)
     folders = (path.parent for path in run.path.parent.glob("*/checkpoint"))
     if others := sorted(path.name for path in folders if path.name.startswith(prefix)):
-        report(f"This is a new run, as its name, model or process differs from: {abridge(others)}")
+        named = abridge(others)
+        log.info(f"This is a new run, as its name, model or process differs from: {named}")
 
 
 def checkpoint_to_resume(
-    run: RunFolder, config: Config, recordings: Recordings, report: Callable[[str], None]
+    run: RunFolder, config: Config, recordings: Recordings
 ) -> tuple[Checkpoint | None, list[Path]]:
     """The checkpoint that `train.ckpt_iter` names, and the damaged files that are newer."""
     wanted = config.train.ckpt_iter
@@ -73,20 +72,15 @@ def checkpoint_to_resume(
     if changes:
         tuning = " To fine-tune, also set train.init_from to that folder."
         raise InputError(
-            f"{run.path} was trained with other settings or data: {'; '.join(changes)}. "
-            "Restore them to resume, or set another train.name for a new run."
-            + tuning
-            * (not stored.model.distilled)
+            f"{run.path} was trained with other settings or data: {'; '.join(changes)}. Restore "
+            "them to resume, or set another train.name for a new run."
+            + ("" if stored.model.distilled else tuning)
         )
     if config.model.inpainting and not stored.model.inpainting:
-        report(
+        log.info(
             "This run began with model.inpainting=false, and keeps to it. To learn to fill gaps, "
             "fine-tune it with train.init_from, another train.name and model.inpainting=true."
         )
     if not kept == len(before) == len(now):
-        report(f"Files since the last save: {len(now) - kept} new, {len(before) - kept} gone.")
+        log.info(f"Files since the last save: {len(now) - kept} new, {len(before) - kept} gone.")
     return checkpoint, damaged
-
-
-def resumed_config(asked: Config, stored: Config) -> Config:
-    return with_stored_choices(asked, stored).replace({"train.init_from": stored.train.init_from})
