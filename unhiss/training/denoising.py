@@ -38,10 +38,8 @@ class Denoising(Objective):
         super().__init__(diffusion)
         self._conditioning, self._audio = conditioning, AudioFormat.of(config.settings())
         self._weighting = find_part("weighting", config.train.weighting)
-        self._dropout, self._device = (
-            config.train.label_dropout,
-            diffusion.representation.std.device,
-        )
+        self._dropout = config.train.label_dropout
+        self._device = diffusion.representation.std.device
         self._shares = OF_LONG_SOUNDS if config.has_bands else OF_SHORT_SOUNDS
         self._by_noise = torch.zeros(2, len(LOSS_BY_NOISE), device=self._device)  # Sums and counts.
 

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -63,16 +64,11 @@ def check_batch_fits(
     def bytes_for(count: int) -> int:
         kept.clear()
         along = AudioFormat.of(config.settings()).frames(short)
-        shapes = (
-            (conditioning.width(False),),
-            (conditioning.width(True), along),
-            (features, probed),
-            (),
-        )
-        vector, sequence, x, sigma = (torch.ones(count, *shape, device=device) for shape in shapes)
-        condition = Condition(*(part if part.numel() else None for part in (vector, sequence)))
+        ones = partial(torch.ones, count, device=device)
+        parts = ones(conditioning.width(False)), ones(conditioning.width(True), along)
+        condition = Condition(*(part if part.numel() else None for part in parts))
         with autocast(device, precision), saved_tensors_hooks(keep, lambda tensor: tensor):
-            diffusion.denoise(x, sigma, condition)
+            diffusion.denoise(ones(features, probed), ones(), condition)
         return sum(kept.values())
 
     diffusion.eval()

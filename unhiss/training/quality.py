@@ -70,18 +70,16 @@ class Quality:
             ours, bandwidth = self._embed.centre(clips).embeddings, median_bandwidth(self._real)
             scores[PREVIEW_KAD] = kernel_distance(self._real, ours, bandwidth).value
         real = torch.cat([self._embed.known(label) for label in dict.fromkeys(clips.labels)])
-        return Findings(
-            scores, flaw(clips.embeddings, real, self._noise, self._copied_share(clips))
-        )
+        copied = self._copied_share(clips)
+        return Findings(scores, flaw(clips.embeddings, real, self._noise, copied))
 
     def _copied_share(self, clips: Clips) -> float:
         """Of these clips, or of the last that were looked for."""
         trainer, training = self._trainer, self._training
         segments = training.segments
-        pause = (
-            _TRAINING_PER_SEARCHED_SECOND * segments.epoch_size * segments.length / training.rate
-        )
-        is_due = trainer.used >= 1 or trainer.seconds >= self._searched_at + pause
+        seconds = segments.epoch_size * segments.length / training.rate
+        due_at = self._searched_at + _TRAINING_PER_SEARCHED_SECOND * seconds
+        is_due = trainer.used >= 1 or trainer.seconds >= due_at
         is_due &= not trainer.config.is_exact  # Notes and a kit's hits should be as recorded.
         if is_due and trainer.examples >= _EPOCHS_TO_MEMORISE * segments.epoch_size:
             least = {label: training.least_for_a_copy(label) for label in set(clips.labels)}
