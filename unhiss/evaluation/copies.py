@@ -43,9 +43,8 @@ def course(audio: Tensor, rate: int) -> Tensor:
     """
     window = 2 * usual_window(rate)
     stft = Stft(window, window // 3, window)
-    filters = LogMel(
-        stft, rate, _COURSE_BANDS, 0, min(rate, _HIGHEST_RATE) / 2, "tacotron2"
-    ).filters
+    highest = min(rate, _HIGHEST_RATE) / 2
+    filters = LogMel(stft, rate, _COURSE_BANDS, 0, highest, "tacotron2").filters
     levels = (filters @ stft(audio).abs().square()) ** 0.15
     reach = rate // stft.hop_length // 2
     changes = levels - F.avg_pool1d(levels, 2 * reach + 1, 1, reach, count_include_pad=False)

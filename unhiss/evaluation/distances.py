@@ -27,6 +27,7 @@ class Estimate(NamedTuple):
 
 
 def mean_of(values: Tensor) -> Estimate:
+    """That of no values is NaN, which a report shows as none."""
     values, count = values.double(), len(values)
     sways = (values - values.mean()) / math.sqrt(count * (count - 1)) if count > 1 else None
     return Estimate(float(values.mean()), sways)

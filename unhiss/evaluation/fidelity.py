@@ -27,9 +27,8 @@ def stft_distance(reference: Tensor, output: Tensor, rate: int) -> float:
     total = 0.0
     for sizes in _RESOLUTIONS:
         wanted, found = Stft(*sizes)(torch.stack([reference, output])).abs().clamp(min=1e-7**0.5)
-        total += float(
-            (wanted - found).norm() / wanted.norm() + (wanted / found).log().abs().mean()
-        )
+        convergence = (wanted - found).norm() / wanted.norm()
+        total += float(convergence + (wanted / found).log().abs().mean())
     return total / len(_RESOLUTIONS)
 
 
@@ -66,10 +65,8 @@ def intelligibility(reference: Tensor, output: Tensor, rate: int) -> float:
 def available_scores() -> dict[str, Score]:
     """The scores by name. PESQ and STOI need the `speech` extra."""
     extras = {"pesq": ("pesq", wide_band_pesq), "pystoi": ("stoi", intelligibility)}
-    scores: dict[str, Score] = dict(
-        score for package, score in extras.items() if importlib.util.find_spec(package)
-    )
-    return scores | {"stft_distance": stft_distance}
+    installed = dict(extras[package] for package in extras if importlib.util.find_spec(package))
+    return {**installed, "stft_distance": stft_distance}
 
 
 def add_scores(
@@ -83,7 +80,7 @@ def add_scores(
     rows = [[score(*pair, rate) for score in scores.values()] for pair in pairs]
     for figure, values in zip(scores, torch.tensor(rows).T, strict=True):
         kept = values[values.isfinite()]
-        report.add(figure, column, mean_of(kept) if len(kept) else None)
+        report.add(figure, column, mean_of(kept))
         if len(kept) < len(values):
             report.note(
                 f"{column}: {len(values) - len(kept)} of {len(values)} clips have no "

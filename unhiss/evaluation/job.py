@@ -1,7 +1,6 @@
 """One job of `evaluate.py`: gather the audio, measure, and put the result where it belongs."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from unhiss.configs.command_line import Job
 from unhiss.configs.idle_keys import warn_of
 from unhiss.configs.schema import Config, WandbConfig
 from unhiss.errors import InputError, abridge
-from unhiss.evaluation.clips import Clips
 from unhiss.evaluation.compare import compare_runs
 from unhiss.evaluation.copies import OF_PASSAGES
 from unhiss.evaluation.copy_synthesis import recordings, score_vocoder
@@ -63,17 +61,17 @@ def _score_model(job: Job) -> Report:
     _check_destination(opened.config, opened)
     config, (model, made) = opened.config, opened.model()
     log.info(f"Scoring {made}")
+    most = min(config.evaluate.max_clips, config.generate.n_samples or _USUAL_RECORDINGS)
     if config.is_paired:
         job.refuse("evaluate.embedding", "models that are not vocoders")
         reference, _ = _real_audio(opened)
-        most = min(config.evaluate.max_clips, config.generate.n_samples or _USUAL_RECORDINGS)
         clips = recordings(reference, most, config.dataset.filter_length or 0)
         report = score_vocoder(model, clips, reference.name)
         if config.dataset.mel_path:
             report.note("These are true mels, though the model was tuned for dataset.mel_path's.")
     elif config.model.damage:
         job.refuse("evaluate.embedding", "models that make new sounds")
-        report = _score_restorer(opened, model)
+        report = _score_restorer(opened, model, most)
     else:
         report = _score_samples(opened, model)
     report.note(f"The model used {made}.")
@@ -87,9 +85,8 @@ def _score_model(job: Job) -> Report:
     return report
 
 
-def _score_restorer(opened: Opened, model: Model) -> Report:
+def _score_restorer(opened: Opened, model: Model, most: int) -> Report:
     config, (reference, _) = opened.config, _real_audio(opened)
-    most = min(config.evaluate.max_clips, config.generate.n_samples or _USUAL_RECORDINGS)
     found = trials(model._pipeline, model._request(config), reference, most)
     report = score_restorer(found, reference.rate, reference.name)
     if config.dataset.input_path is None:
@@ -106,22 +103,13 @@ def _score_restorer(opened: Opened, model: Model) -> Report:
 
 
 def _score_samples(opened: Opened, model: Model) -> Report:
-    config = opened.config
-    embedding, (reference, training) = _embedding(config), _real_audio(opened)
-    real_sets = RealSets.of(reference, training, embedding, config.evaluate.max_clips)
-
-    def generate(labels: Sequence[str | None], count: int) -> Clips:
-        return Clips.of(
-            generate_like(model, labels, count),
-            reference.rate,
-            embedding,
-            real_sets.source.copy_test,
-        )
-
+    config, embedding = opened.config, _embedding(opened.config)
+    real_sets = RealSets(*_real_audio(opened), embedding, config.evaluate.max_clips)
     count = config.generate.n_samples or _USUAL_SAMPLES
-    samples, more = generate(real_sets.reference.labels, count), None
+    samples, more = real_sets.embed(generate_like(model, real_sets.reference.labels, count)), None
     if missing := sorted({*model.labels} - {*samples.labels}):
-        more = generate(missing, max(len(missing), count * len(missing) // len(model.labels)))
+        their_count = max(len(missing), count * len(missing) // len(model.labels))
+        more = real_sets.embed(generate_like(model, missing, their_count))
 
     def say(flaw: Verdict | None) -> str:
         if flaw is Verdict.COPYING and config.is_exact:
@@ -131,7 +119,7 @@ def _score_samples(opened: Opened, model: Model) -> Report:
         needs_bands = real_sets.source.copy_test is OF_PASSAGES and not config.is_compact
         return flaw.sentence(needs_bands) if flaw else of_samples(flaw)
 
-    report = score(samples, "model", real_sets, embedding, more, say)
+    report = score(samples, "model", real_sets, more, say)
     _score_requests(model, report, count)
     return report
 
@@ -145,7 +133,7 @@ def _score_requests(model: Model, report: Report, count: int) -> None:
 
     request = model._request(model._config)
     for figure, results in pipeline.conditioning.met(request, count, generate).items():
-        report.add(figure, "model", mean_of(torch.tensor(results)) if results else None)
+        report.add(figure, "model", mean_of(torch.tensor(results)))
 
 
 def _score_folder(job: Job, folder: str) -> Report:
@@ -160,9 +148,8 @@ def _score_folder(job: Job, folder: str) -> Report:
         reference, config = folder_audio("evaluate.reference", job.config, labels)
     embedding, most = _embedding(config), config.evaluate.max_clips
     audio, _ = folder_audio("evaluate.samples", config)
-    real_sets = RealSets.of(reference, training, embedding, most)
-    samples = Clips.of(audio.clips(most), audio.rate, embedding, real_sets.source.copy_test)
-    report = score(samples, "samples", real_sets, embedding)
+    real_sets = RealSets(reference, training, embedding, most)
+    report = score(real_sets.embed(audio.clips(most)), "samples", real_sets)
     if audio.segments.epoch_size > most:
         report.note(f"{folder} has more clips than evaluate.max_clips={most}.")
     if audio.unusable:
@@ -187,8 +174,7 @@ def _sweep(job: Job) -> Report:
     folder = opened.run.evaluation(opened.checkpoint.step)
     if opened.config.is_paired:
         job.refuse("evaluate.embedding", "models that are not vocoders")
-    real = _real_audio(opened)
-    record = sweep(opened, *real, _embedding(opened.config))
+    record = sweep(opened, *_real_audio(opened), _embedding(opened.config))
     report = Report.from_record(record)
     log.info(f"\n{report.text()}")
     path, plot = write_result(folder, "sweep", record), sheet(sweep_charts(record))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unhiss.assembly.recordings import Recordings
 from unhiss.audio.mono import mono
-from unhiss.configs.schema import AugmentConfig, Config
+from unhiss.configs.schema import AugmentConfig, Config, dotted
 from unhiss.data.loader import in_batches, load_batches
 from unhiss.data.segments import Segments
 from unhiss.errors import InputError
@@ -50,8 +50,9 @@ class RealAudio:
         """Each of `copy_test`'s templates' best match in all of this audio."""
 
         def outlines() -> Iterator[Tensor]:
-            passages = progress(self.everything(), "Looking for copies", delay=2)
-            return (self.copy_test.outline(audio, self.rate) for audio in passages)
+            passages = map(self.read, self.passages(_SEARCHED_SECONDS, _OVERLAP_SECONDS))
+            for audio in progress(passages, "Looking for copies", delay=2):
+                yield self.copy_test.outline(audio, self.rate)
 
         return likeness(templates, outlines)
 
@@ -96,9 +97,8 @@ class RealAudio:
         number = self.labels.index(label) if label in self.labels else -1
         ranges = self.segments.ranges
         ranges = ranges[self.segments.labels[ranges[:, 0]] == number]
-        return (
-            dataclasses.replace(self, segments=self.segments.plain(ranges)) if len(ranges) else self
-        )
+        segments = self.segments.plain(ranges) if len(ranges) else self.segments
+        return dataclasses.replace(self, segments=segments)
 
     def lasting(self, length: int) -> "RealAudio":
         """The same audio in clips of another length."""
@@ -120,9 +120,6 @@ class RealAudio:
         clip, start, end = passage.tolist()
         audio = self.segments.corpus.read(clip, start, end - start)
         return mono(torch.from_numpy(audio * self.segments.gains[clip])).float()
-
-    def everything(self) -> Iterator[Tensor]:
-        return map(self.read, self.passages(_SEARCHED_SECONDS, _OVERLAP_SECONDS))
 
 
 def run_audio(checkpoint: Checkpoint) -> tuple[RealAudio, RealAudio | None]:
@@ -162,17 +159,9 @@ def folder_audio(key: str, config: Config, labels: str = "auto") -> tuple[RealAu
     path = config.get(key)
     if not path or not user_path(path).is_dir():
         raise InputError(f"{key}={path} is not a folder. Check the path.")
-    config = _plain(config)
-    dataset = dataclasses.replace(
-        config.dataset,
-        data_path=path,
-        source="folder",
-        how_to_get="Check the path.",
-        holdout=[],
-        validation_fraction=0.0,
-        labels=labels,
-    )
-    config = dataclasses.replace(config, dataset=dataset)
+    place = {"source": "folder", "data_path": path, "how_to_get": "Check the path."}
+    use = {"labels": labels, "holdout": [], "validation_fraction": 0.0}
+    config = _plain(config).replace(dotted({"dataset": place | use}))
     recordings = Recordings(config, log.info, key)
     splits = recordings.open(config, describe=False)
     return _real(recordings, splits.training, "reference"), splits.config

@@ -1,8 +1,7 @@
 """The figures for generated sounds, beside those for real ones and for noise."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from unhiss.evaluation.distances import FEWEST_FOR_AN_ERROR, Estimate, mean_of
 from unhiss.evaluation.embedding import Embedding, SpectralStatistics
 from unhiss.evaluation.real_audio import RealAudio
 from unhiss.evaluation.verdict import COPIED_SHARE, Verdict, flaw, of_samples
+from unhiss.inference.pipeline import Sample
 from unhiss.reporting.report import Report
 
 FEWEST_TO_TRUST = 30
@@ -24,35 +24,31 @@ class TooFew(Exception):
     """The message says what a figure needs."""
 
 
-@dataclass
 class RealSets:
     """Real audio, with two parts that share no clip, so that one can be scored by the other."""
 
-    name: str
-    reference: Clips  # What samples are compared with.
-    unseen: Clips
-    seen: Clips
-    source: RealAudio  # Where samples may have been copied from.
-    is_split: bool  # The parts are halves of the reference.
-
-    @classmethod
-    def of(
-        cls, reference: RealAudio, training: RealAudio | None, embedding: Embedding, most: int
-    ) -> "RealSets":
-        rate = reference.rate
-        clips = Clips.of(reference.clips(most), rate, embedding, (training or reference).copy_test)
+    def __init__(
+        self, reference: RealAudio, training: RealAudio | None, embedding: Embedding, most: int
+    ) -> None:
+        self.name, self.embedding = reference.name, embedding
+        self.source = training or reference  # Where samples may have been copied from.
+        self.reference = self.embed(reference.clips(most))  # What samples are compared with.
+        self.is_split = training is None  # The parts are halves of the reference.
         if training is None:
-            first, second = map(clips.pick, halves(clips.groups))
-            return cls(reference.name, clips, first, second, reference, True)
-        seen = Clips.of(training.clips(most), rate, embedding)
-        return cls(reference.name, clips, clips, seen, training, False)
+            self.unseen, self.seen = map(self.reference.pick, halves(self.reference.groups))
+        else:
+            self.unseen = self.reference
+            self.seen = Clips.of(training.clips(most), training.rate, embedding)
+
+    def embed(self, sounds: Iterable[Sample]) -> Clips:
+        """With the templates by which to look for them in the source."""
+        return Clips.of(sounds, self.source.rate, self.embedding, self.source.copy_test)
 
 
 def score(
     samples: Clips,
     title: str,
     real_sets: RealSets,
-    embedding: Embedding,
     more: Clips | None = None,
     say: Callable[[Verdict | None], str] = of_samples,
 ) -> Report:
@@ -62,8 +58,8 @@ def score(
     """
     everything = samples + more if more else samples
     reference, unseen, seen = real_sets.reference, real_sets.unseen, real_sets.seen
-    source = real_sets.source
-    noise = Clips.of(source.noise(samples.labels), source.rate, embedding, source.copy_test)
+    source, embedding = real_sets.source, real_sets.embedding
+    noise = real_sets.embed(source.noise(samples.labels))
     # Real clips stand in for the samples in like number and with the unseen ones' labels.
     real = seen.like((unseen.labels * len(samples))[: len(samples)])
     real = real if len(real) >= min(len(seen), FEWEST_FOR_AN_ERROR) else seen
@@ -89,12 +85,9 @@ def score(
     add("variety", lambda _, clips: _variety(seen, clips), everything, unseen)
     if any(everything.labels):
         add("agreement", lambda _, clips: _agreement(seen, clips), everything, unseen)
-    for column, found in zip(
-        (title, "real", "noise"), _likenesses(everything, noise, real_sets), strict=True
-    ):
-        report.add(
-            "copies", column, mean_of(found >= source.copy_test.least) if len(found) else None
-        )
+    likenesses = _likenesses(everything, noise, real_sets)
+    for column, found in zip((title, "real", "noise"), likenesses, strict=True):
+        report.add("copies", column, mean_of(found >= source.copy_test.least))
     if isinstance(embedding, SpectralStatistics):
         shares = report.figures["copies"]
         copied, repeated = ((shares[column] or {}).get("value", 0) for column in (title, "real"))

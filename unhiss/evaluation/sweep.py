@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from unhiss.configs.schema import Config
 from unhiss.editing.timeline import at_least
 from unhiss.errors import InputError
 from unhiss.evaluation.centring import Centred
-from unhiss.evaluation.clips import NotFinite, halves
+from unhiss.evaluation.clips import Clips, NotFinite, halves
 from unhiss.evaluation.copy_synthesis import recordings, resynthesise
 from unhiss.evaluation.distances import FEWEST_FOR_AN_ERROR, Estimate, mean_of
 from unhiss.evaluation.embedding import Embedding
@@ -95,10 +96,8 @@ def sweep(
         "last weights": start.replace({"generate.sigma_rel": LAST_WEIGHTS}),
         "default average": start.replace({"generate.sigma_rel": None}),
     }
-    seed = start.generate.seed ^ 1
-    results = [
-        _try(checking, opened, one.replace({"generate.seed": seed})) for one in rivals.values()
-    ]
+    other_seed = {"generate.seed": start.generate.seed ^ 1}
+    results = [_try(checking, opened, one.replace(other_seed)) for one in rivals.values()]
     for column, result in zip(rivals, results, strict=True):
         report.add(figure, column, result)
         is_paired = result.sways is not None and results[0].sways is not None
@@ -191,11 +190,10 @@ def _generator_trials(
     if count < FEWEST_FOR_AN_ERROR:
         raise InputError(f"generate.n_samples={count} is too few for KAD. Raise it, or drop it.")
 
-    def against(places: list[int]) -> Trial:
-        half = clips.pick(places)
-        return lambda model: kad_by_label(half, embed(generate_like(model, half.labels, count)))
+    def trial(half: Clips, model: Model) -> Estimate:
+        return kad_by_label(half, embed(generate_like(model, half.labels, count)))
 
-    return against(first), against(second), len(clips)
+    return partial(trial, clips.pick(first)), partial(trial, clips.pick(second)), len(clips)
 
 
 def _vocoder_trials(config: Config, audio: RealAudio) -> tuple[Trial, Trial, int]:
@@ -203,12 +201,11 @@ def _vocoder_trials(config: Config, audio: RealAudio) -> tuple[Trial, Trial, int
     clips = recordings(audio, most, config.dataset.filter_length or 0)
     _check_count(len(clips), 2, audio)
 
-    def against(half: list[Tensor]) -> Trial:
-        return lambda model: mean_of(
-            torch.tensor([stft_distance(x, resynthesise(model, x), audio.rate) for x in half])
-        )
+    def trial(half: list[Tensor], model: Model) -> Estimate:
+        distances = [stft_distance(x, resynthesise(model, x), audio.rate) for x in half]
+        return mean_of(torch.tensor(distances))
 
-    return against(clips[::2]), against(clips[1::2]), len(clips)
+    return partial(trial, clips[::2]), partial(trial, clips[1::2]), len(clips)
 
 
 def _check_count(count: int, fewest: int, audio: RealAudio) -> None:

@@ -132,9 +132,8 @@ def _axes(title: str, x_name: str, legend: int = 0) -> Iterator[Any]:
     from matplotlib.ticker import MaxNLocator
 
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph|Matplotlib currently"
-        )  # The browser sets the text.
+        # The browser sets the text.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
         height = _HEIGHT + legend
         figure = Figure((_WIDTH / 72, height / 72), frameon=False)
         left, bottom = _LEFT / _WIDTH, (_BOTTOM + legend) / height
