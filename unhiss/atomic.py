@@ -32,6 +32,12 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def write_file(path: Path, contents: bytes) -> None:
+    """`write_atomically`, for what is in memory already."""
+    with write_atomically(path) as file:
+        file.write(contents)
+
+
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
     """The error of a failed write names no file by itself."""

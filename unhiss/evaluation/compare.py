@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from unhiss.atomic import write_atomically
+from unhiss.atomic import write_file
 from unhiss.configs.command_line import Job
 from unhiss.configs.identity import SAMPLING_KEYS
 from unhiss.errors import InputError, abridge
@@ -66,8 +66,7 @@ def compare_runs(job: Job) -> None:
     stem = next(x for x in stems if not any(os.path.lexists(x.with_suffix(end)) for end in files))
     try:
         for ending, contents in files.items():
-            with write_atomically(stem.with_suffix(ending)) as file:
-                file.write(contents)
+            write_file(stem.with_suffix(ending), contents)
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror}. Choose another generate.output_dir."

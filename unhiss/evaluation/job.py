@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from unhiss.atomic import check_writable, write_atomically
+from unhiss.atomic import check_writable, write_file
 from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
 from unhiss.configs.idle_keys import warn_of
@@ -178,8 +178,7 @@ def _sweep(job: Job) -> Report:
     report = Report.from_record(record)
     log.info(f"\n{report.text()}")
     path, plot = write_result(folder, "sweep", record), sheet(sweep_charts(record))
-    with write_atomically(path.with_suffix(".svg")) as file:
-        file.write(plot.encode())
+    write_file(path.with_suffix(".svg"), plot.encode())
     log.info(f"generate.py now uses this choice for step {opened.checkpoint.step}.")
     log.info(f"Plot:   {path.with_suffix('.svg')}")
     values = report.values("sweep")

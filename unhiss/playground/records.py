@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from unhiss.atomic import write_atomically
+from unhiss.atomic import write_file
 from unhiss.errors import InputError
 from unhiss.versions import check_version
 
@@ -14,8 +14,7 @@ Record = TypeVar("Record")
 
 
 def write_record(path: Path, values: dict[str, Any]) -> None:
-    with write_atomically(path) as file:
-        file.write(json.dumps({"format_version": FORMAT_VERSION, **values}, indent=1).encode())
+    write_file(path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=1).encode())
 
 
 def read_record(path: Path, build: Callable[..., Record]) -> Record | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import soundfile
 import soxr
 
-from unhiss.atomic import unless_held, write_atomically
+from unhiss.atomic import unless_held, write_file
 from unhiss.audio.spectrograms import spectrogram
 from unhiss.ema.snapshot_folder import least_missed
 from unhiss.errors import InputError
@@ -64,8 +64,8 @@ class Gallery:
     def _save(self) -> None:
         record = {"format_version": FORMAT_VERSION, "real": self.real, "steps": self.steps}
         record |= {"damaged": self.damaged} if self.damaged else {}
-        with unless_held(self._file), write_atomically(self._file) as file:
-            file.write(json.dumps(record).encode())
+        with unless_held(self._file):
+            write_file(self._file, json.dumps(record).encode())
 
 
 def _cards(sounds: Iterable[Sample], rate: int) -> list[Card]:

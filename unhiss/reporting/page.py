@@ -5,7 +5,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from unhiss.atomic import unless_held, write_atomically
+from unhiss.atomic import unless_held, write_file
 from unhiss.errors import InputError
 from unhiss.reporting.charts import curves, sweep_charts
 from unhiss.reporting.gallery import Gallery
@@ -28,8 +28,8 @@ def write_page(run: RunFolder, history: History) -> Path:
         f"{_verdict(history)}{_curves(history)}{_result(run, 'scores')}"
         f"<h2>Sounds</h2>{_sounds(Gallery(run.path), best)}{_result(run, 'sweep')}"
     )
-    with unless_held(path := run.path / "index.html"), write_atomically(path) as file:
-        file.write(document(run.path.resolve().name, body))
+    with unless_held(path := run.path / "index.html"):
+        write_file(path, document(run.path.resolve().name, body))
     return path
 
 

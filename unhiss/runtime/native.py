@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from unhiss.atomic import remove_partial_files, write_atomically
+from unhiss.atomic import remove_partial_files, write_file
 from unhiss.errors import warn_of_this_machine
 from unhiss.paths import cache_root
 
@@ -54,7 +54,6 @@ def _build(source: Path, flags: Sequence[str], cached: Path) -> ctypes.CDLL:
         subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
         with suppress(OSError):  # Without a cache, the next process builds it again.
             remove_partial_files(cached.parent)
-            with write_atomically(cached) as file:
-                file.write(_sealed(built.read_bytes()))
+            write_file(cached, _sealed(built.read_bytes()))
             return ctypes.CDLL(str(cached))
         return ctypes.CDLL(str(built))

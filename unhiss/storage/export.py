@@ -10,7 +10,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from unhiss.atomic import write_atomically
+from unhiss.atomic import write_file
 from unhiss.configs.identity import KEPT_FROM_TRAINING, network_keys
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError
@@ -41,8 +41,7 @@ def write_export(path: Path, checkpoint: Checkpoint) -> None:
         )
     contents = _serialise(checkpoint)
     if not path.exists():
-        with write_atomically(path) as file:
-            file.write(contents)
+        write_file(path, contents)
     elif not _holds(path, contents):
         raise InputError(f"{path} exists, and is not this export. Choose another name, or move it.")
 

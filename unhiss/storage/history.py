@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from unhiss.atomic import write_atomically
+from unhiss.atomic import write_file
 from unhiss.versions import check_version
 
 FORMAT_VERSION = 2
@@ -60,8 +60,7 @@ class History:
         if len(kept) < len(self._rows) or not self._is_clean:
             if aside:
                 shutil.copy(self._file, aside)
-            with write_atomically(self._file) as file:
-                file.writelines(json.dumps(row).encode() + b"\n" for row in kept)
+            write_file(self._file, "".join(json.dumps(row) + "\n" for row in kept).encode())
         self._rows, self._is_clean = kept, True
 
     def series(self, name: str) -> dict[int, Any]:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from unhiss.atomic import write_atomically
+from unhiss.atomic import write_file
 from unhiss.errors import InputError
 from unhiss.storage.names import numbers_in
 from unhiss.versions import check_version
@@ -15,8 +15,7 @@ FORMAT_VERSION = 1
 def write_result(folder: Path, kind: str, record: dict[str, Any]) -> Path:
     path = folder / f"{kind}_{_last_number(folder, kind) + 1}.json"
     text = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1, allow_nan=False)
-    with write_atomically(path) as file:
-        file.write(text.encode())
+    write_file(path, text.encode())
     return path
 
 

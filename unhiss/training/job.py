@@ -11,7 +11,7 @@ import yaml
 
 from unhiss.assembly.build import build_diffusion, build_process, describe
 from unhiss.assembly.recordings import Recordings
-from unhiss.atomic import check_writable, write_atomically
+from unhiss.atomic import check_writable, write_file
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
 from unhiss.configs.command_line import Job
@@ -175,8 +175,8 @@ def _previews(trainer: Trainer) -> Request:
 
 def _write_config(trainer: Trainer) -> None:
     record = {"format_version": FORMAT_VERSION, **trainer.config.to_dict()}
-    with write_atomically(trainer.run.config_file) as file:
-        file.write(yaml.safe_dump(record, sort_keys=False, allow_unicode=True).encode())
+    text = yaml.safe_dump(record, sort_keys=False, allow_unicode=True)
+    write_file(trainer.run.config_file, text.encode())
 
 
 def _train(trainer: Trainer, previews: Request, history: History) -> None:
