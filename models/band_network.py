@@ -79,7 +79,7 @@ class BandNetwork(nn.Module):
 
     def forward(self, x: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
         frames, time = x.shape[-1], sinusoids(50 + 10 * sigma.log(), TIME_FEATURES)
-        context = embed_time(time, self.time, condition.vector, self.labels)
+        context = embed_time(self.time(time), condition.vector, self.labels)
         known = (
             torch.zeros_like(x[:, :1]) if condition.known is None else condition.known.to(x.dtype)
         )

@@ -41,9 +41,7 @@ class Context(nn.Module):
                 f"[batch, {width}]. Check dataset.labels and model.conditioners."
             )
         features = self._time_features(time).to(self.first.weight.dtype)
-        return embed_time(
-            features, lambda x: self.second(F.silu(self.first(x))), vector, self.labels
-        )
+        return embed_time(self.second(F.silu(self.first(features))), vector, self.labels)
 
     def _time_features(self, time: Tensor) -> Tensor:
         if self.rates is None:

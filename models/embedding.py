@@ -1,7 +1,6 @@
 """Embeddings of a diffusion time, of a condition, and of a place in a sound."""
 
 import math
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -22,11 +21,11 @@ def vector_table(vector_width: int, width: int) -> nn.Parameter | None:
     return nn.Parameter(0.5 * torch.randn(vector_width, width)) if vector_width else None
 
 
-def embed_time(
-    features: Tensor, mlp: Callable[[Tensor], Tensor], vector: Tensor | None, table: Tensor | None
-) -> Tensor:
-    """DiffWave's step embedding (arXiv:2009.09761, section 3.1), with the vector's rows added."""
-    hidden = mlp(features)
+def embed_time(hidden: Tensor, vector: Tensor | None, table: Tensor | None) -> Tensor:
+    """DiffWave's step embedding (arXiv:2009.09761, section 3.1), with the vector's rows added.
+
+    `hidden` is what an MLP has made of the time's features.
+    """
     if vector is not None and table is not None:
         hidden = hidden + vector.to(table.dtype) @ table
     return F.silu(hidden)

@@ -130,7 +130,7 @@ class FrameNetwork(nn.Module):
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         frames, given, known = x.shape[-1], x, condition.known
         features = sinusoids(time, TIME_FEATURES)
-        context = embed_time(features, self.time, condition.vector, self.labels)
+        context = embed_time(self.time(features), condition.vector, self.labels)
 
         if self.complex_input:
             real, imaginary = x.chunk(2, dim=1)

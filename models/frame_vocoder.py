@@ -71,7 +71,7 @@ class FrameVocoder(nn.Module):
     def forward(self, x: Tensor, time: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         assert condition.sequence is not None
         features = sinusoids(time, TIME_FEATURES)
-        context = embed_time(features, self.time, condition.vector, self.labels)
+        context = embed_time(self.time(features), condition.vector, self.labels)
         gate, scale, shift = self.modulation(context)[:, None].chunk(3, dim=-1)
 
         mel, others = condition.sequence.tensor_split([self.n_mels], dim=1)
@@ -92,6 +92,5 @@ def _shape_of(mel: Tensor) -> Tensor:
     level = mel.mean(1, keepdim=True)
     bands, levels = F.pad(mel, (0, 0, 1, 1), "replicate"), F.pad(level, (1, 1), "replicate")
     peaks = 2 * mel - bands[:, :-2] - bands[:, 2:]  # Harmonics, apart from the formants.
-    return torch.cat(
-        [(mel - level) / 2, peaks, level - levels[..., :-2], level - levels[..., 2:]], 1
-    )
+    changes = level - levels[..., :-2], level - levels[..., 2:]  # From the frames on either side.
+    return torch.cat([(mel - level) / 2, peaks, *changes], 1)

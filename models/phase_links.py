@@ -43,9 +43,8 @@ class PhaseLinks(nn.Module):
         # The links start as those of a steady tone, whose neighbouring bins have opposite signs.
         in_time = torch.complex(links[0] + 0.2, links[1]) * torch.exp(1j * self.turns)
         in_frequency = torch.complex(links[2] - 0.3, links[3])
-        back_in_time, down_in_frequency = (
-            link.conj().resolve_conj() for link in (in_time, in_frequency)
-        )
+        back_in_time = in_time.conj().resolve_conj()
+        down_in_frequency = in_frequency.conj().resolve_conj()
         evidence, size, mean = noisy * ((own + 1) * own_gain.exp()), size + 1, noisy
         for gain in round_gains:
             pooled = (

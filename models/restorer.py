@@ -39,7 +39,7 @@ class Restorer(nn.Module):
         return matrices_for_muon(self)
 
     def forward(self, levels: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
-        context = embed_time(sinusoids(100 * sigma, TIME_FEATURES), self.time, None, None)
+        context = embed_time(self.time(sinusoids(100 * sigma, TIME_FEATURES)), None, None)
         near = F.silu(
             _convolved(self.near, _views(levels)) + self.place[0]
         )  # [B, frames, bands, C]

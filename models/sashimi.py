@@ -155,13 +155,8 @@ class SaShiMi(nn.Module):
         state = self.tiers(state, context, mel)[:, :length]
         return self.out(F.relu(self.mix(self.norm(state)))).mT
 
-    def hidden_matrices(self) -> list[nn.Parameter]:
+    def hidden_matrices(self) -> list[Tensor]:
         """The weights that suit Muon: not the state spaces', the inputs' or the output's."""
-        return [
-            weight
-            for name, layer in self.named_modules()
-            if isinstance(layer, nn.Linear)
-            and not {"context", "mel", "embed", "out"} & set(name.split("."))
-            for weight in layer.parameters()
-            if weight.ndim == 2
-        ]
+        outer = {"context", "mel", "embed", "out"}
+        inner = (x for name, x in self.named_modules() if outer.isdisjoint(name.split(".")))
+        return [layer.weight for layer in inner if isinstance(layer, nn.Linear)]

@@ -184,8 +184,8 @@ class WaveNet(nn.Module):
             state, skips = layer(state, skips, context, mel)
         return self.out(F.relu(self.mix(skips / math.sqrt(len(self.layers))))).mT
 
-    def hidden_matrices(self) -> list[nn.Parameter]:
+    def hidden_matrices(self) -> list[Tensor]:
         """The weights that suit Muon: not those that read the inputs or write the output."""
         hidden = ("dilated.weight", "out.weight")
         inner = [weight for name, weight in self.layers.named_parameters() if name.endswith(hidden)]
-        return [*inner, *(weight for weight in self.mix.parameters() if weight.ndim == 2)]
+        return [*inner, self.mix.weight]

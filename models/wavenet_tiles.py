@@ -126,14 +126,10 @@ class TiledLayer(torch.autograd.Function):
             torch.ops.aten.sigmoid_backward(d_tile, sigmoids, grad_input=d_tile)
             gated = shifted.mul_(gate)
             pairs = _taps(d_tile, centre[clip], rows, ctx.dilation)
-            d_weights.append(
-                [
-                    torch.cat([inside.T @ reached for inside, reached in pairs], dim=1),
-                    d_tile.sum(0),
-                    2 * torch.cat([part.T @ gated for part in d_outputs]),
-                    torch.cat([part.sum(0) for part in d_outputs]),
-                ]
-            )
+            d_weight = torch.cat([inside.T @ reached for inside, reached in pairs], dim=1)
+            d_out_weight = 2 * torch.cat([part.T @ gated for part in d_outputs])
+            d_out_bias = torch.cat([part.sum(0) for part in d_outputs])
+            d_weights.append([d_weight, d_tile.sum(0), d_out_weight, d_out_bias])
             if d_mel is not None:
                 torch.mm(d_tile, mel_weight, out=d_mel[clip, rows])
                 d_weights[-1].append(d_tile.T @ mel[clip, rows])
