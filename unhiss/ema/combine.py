@@ -38,10 +38,8 @@ class StateSum:
         self.count += 1
 
     def result(self) -> dict[str, Any]:
-        return {
-            name: value.to(self._dtypes[name]) if name in self._dtypes else value
-            for name, value in self._total.items()
-        }
+        narrowed = {name: self._total[name].to(dtype) for name, dtype in self._dtypes.items()}
+        return self._total | narrowed
 
 
 def average_state_dicts(

@@ -15,7 +15,7 @@ from unhiss.ema.arguments import check_count
 from unhiss.ema.host_state import HostState
 from unhiss.ema.karras import KarrasEMA
 from unhiss.ema.profiles import choose_gamma, gamma_to_sigma_rel
-from unhiss.ema.running import Options, make_average
+from unhiss.ema.running import Options, is_factory, make_average
 from unhiss.ema.snapshot_file import DTYPES, Snapshot, pack, rounding_error, write_snapshot
 from unhiss.ema.snapshot_folder import (
     SUPERSEDED,
@@ -73,9 +73,7 @@ class PostHocEMA(HostState):
         self.max_bytes = max_bytes
 
         self._factory = options.get("ema_model")
-        if self._factory is not None and (
-            isinstance(self._factory, nn.Module) or not callable(self._factory)
-        ):
+        if not (self._factory is None or is_factory(self._factory)):
             raise InputError(
                 "ema_model is one model, but each profile needs its own. "
                 "Pass a function that builds one."
@@ -177,9 +175,8 @@ class PostHocEMA(HostState):
     def _restore(self, state: dict[str, Tensor]) -> None:
         saved, own = state["gammas"].cpu().double(), self._export()["gammas"]
         if saved.shape != own.shape or not saved.allclose(own):
-            were, are = (
-                [round(gamma_to_sigma_rel(g), 4) for g in x.tolist()] for x in (saved, own)
-            )
+            were = [round(gamma_to_sigma_rel(gamma), 4) for gamma in saved.tolist()]
+            are = [round(gamma_to_sigma_rel(gamma), 4) for gamma in self.gammas]
             raise InputError(
                 f"The saved averages have sigma_rels={were}, and these have {are}. Keep the "
                 "saved ones to resume: any other width can be synthesised afterwards."

@@ -1,6 +1,7 @@
 """The mechanism of every running average. A subclass supplies only the schedule of decays."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, Self, TypedDict
 
 import torch
@@ -77,7 +78,9 @@ class RunningAverage(HostState):
         self._takes_half = any(tensor.dtype in HALF_PRECISION for tensor in online.values())
         copied = _select("param_or_buffer_names_no_ema", param_or_buffer_names_no_ema, online)
         ignored = _select("ignore_names", ignore_names, online)
-        ignored |= _select("ignore_startswith_names", ignore_startswith_names, online, prefix=True)
+        ignored |= _select(
+            "ignore_startswith_names", ignore_startswith_names, online, str.startswith
+        )
         # A mask of -inf would average to NaN.
         copied |= {name for name, x in online.items() if not (x.is_meta or x.isfinite().all())}
 
@@ -172,11 +175,8 @@ class RunningAverage(HostState):
         )
 
     def _export(self) -> dict[str, Tensor]:
-        state = {
-            "step": torch.tensor(self.step),
-            "averaged_step": torch.tensor(self._averaged_step),
-        }
-        return state | self._pytree_state()
+        counters = {"step": self.step, "averaged_step": self._averaged_step}
+        return {name: torch.tensor(x) for name, x in counters.items()} | self._pytree_state()
 
     @torch.no_grad()
     def _restore(self, state: dict[str, Tensor]) -> None:
@@ -192,11 +192,15 @@ class RunningAverage(HostState):
         return {f"ema_model.{name}": x for name, x in named_tensors(self.ema_model).items()}
 
 
+def is_factory(supplied: Any) -> bool:
+    return callable(supplied) and not isinstance(supplied, nn.Module)
+
+
 def make_average(model: Any, supplied: Any, device: torch.device | str | None) -> Any:
     online = named_tensors(model)
     if not online:
         raise InputError("model holds no tensors. Pass a module with weights, or a pytree of them.")
-    if callable(supplied) and not isinstance(supplied, nn.Module):
+    if is_factory(supplied):
         supplied = supplied()
     average = duplicate(model) if supplied is None else supplied
     tensors = named_tensors(average)
@@ -223,15 +227,12 @@ def make_average(model: Any, supplied: Any, device: torch.device | str | None) -
 
 
 def _select(
-    argument: str, given: Iterable[str], known: Iterable[str], prefix: bool = False
+    argument: str, given: Iterable[str], known: Iterable[str], matches: Callable = operator.eq
 ) -> set[str]:
     """The `known` names that `given` picks. A pattern that picks none is a typing mistake."""
     selected: set[str] = set()
     for pattern in [given] if isinstance(given, str) else given:
-        found = {
-            name for name in known if (name.startswith(pattern) if prefix else name == pattern)
-        }
-        if not found:
+        if not (found := {name for name in known if matches(name, pattern)}):
             raise InputError(
                 f"{argument} has {pattern!r}, which matches no parameter or saved buffer. "
                 + suggest(pattern, known, most=8)
