@@ -50,12 +50,9 @@ class Examples(torch.utils.data.Dataset[tuple[list[int], RawBatch]]):
             strict=True,
         )
         samples, share = torch.from_numpy(np.stack(frames))[:, None], torch.tensor(shares).float()
-        sources = (
-            torch.ones(len(numbers), 1),
-            torch.tensor(clips),
-            torch.stack([1 - share, share], 1),
-        )
-        return list(numbers), RawBatch(samples, *sources, semitones=torch.tensor(semitones))
+        ones, both = torch.ones(len(numbers), 1), torch.stack([1 - share, share], 1)
+        raw = RawBatch(samples, ones, torch.tensor(clips), both)
+        return list(numbers), raw._replace(semitones=torch.tensor(semitones))
 
     def _random(self, number: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, 5, number])

@@ -98,10 +98,8 @@ def _likely_labels(paths: Sequence[str]) -> list[str | None]:
 
 def _folders(paths: Sequence[str]) -> list[str | None]:
     """The first folder at which the files part ways, not counting `train/` and the like."""
-    trails = [
-        [part for part in path.split("/")[:-1] if part.lower() not in _SPLIT_NAMES]
-        for path in paths
-    ]
+    folders = (path.split("/")[:-1] for path in paths)
+    trails = [[part for part in parts if part.lower() not in _SPLIT_NAMES] for parts in folders]
     while True:
         # Loose files beside a single folder, such as a pack's demo, do not stop the descent.
         firsts = {trail[0] for trail in trails if trail}
@@ -130,9 +128,6 @@ def _convincing_prefixes(paths: Sequence[str]) -> list[str | None]:
     """Prefixes, if they are words or short numbers that most files share with others."""
     labels = _prefixes(paths)
     counts = Counter(label for label in labels if label)
-    shared = sum(
-        count
-        for label, count in counts.items()
-        if count > 1 and (label.replace("-", "").isalpha() or (label.isdigit() and len(label) < 3))
-    )
+    plausible = (x for x in counts if x.replace("-", "").isalpha() or (x.isdigit() and len(x) < 3))
+    shared = sum(counts[label] for label in plausible if counts[label] > 1)
     return labels if len(counts) > 1 and shared >= 0.8 * len(paths) else [None] * len(paths)

@@ -37,14 +37,11 @@ def held_out_by_pattern(
     paths: Sequence[str], labels: Sequence[str | None], patterns: Sequence[str]
 ) -> list[bool]:
     """Hold out the files whose path or name matches a shell pattern, in any letter case."""
-    held_out = [
-        any(
-            fnmatchcase(name.lower(), pattern.lower())
-            for pattern in patterns
-            for name in (path, path.rpartition("/")[2])
-        )
-        for path in paths
-    ]
+
+    def matches(name: str) -> bool:
+        return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+
+    held_out = [matches(path) or matches(path.rpartition("/")[2]) for path in paths]
     trained = {label for label, is_held in zip(labels, held_out, strict=True) if not is_held}
     lost = sorted(label for label in set(labels) - trained if label)
     if lost or not trained:

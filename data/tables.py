@@ -58,11 +58,9 @@ def labels_from_table(
     """
     files = FileFinder(paths)
     text = re.sub(r"\Asep=.|\0", "", read_text(table))  # `sep=` is Excel's hint of the separator.
-    lines = re.split(r"\r\n?|\n", text)
+    lines, guarded = re.split(r"\r\n?|\n", text), files if mends_quotes else None
     try:
-        readings = [
-            _split(lines, separator, files if mends_quotes else None) for separator in _SEPARATORS
-        ]
+        readings = [_split(lines, separator, guarded) for separator in _SEPARATORS]
     except csv.Error as error:
         raise InputError(f"{table} is not a readable table ({error}). Save it as CSV.") from None
     rows, file_column = max(
@@ -117,11 +115,8 @@ def _label_columns(
     table: Path, rows: _Rows, named: list[int], file_column: int, wanted: Column
 ) -> tuple[list[int], int]:
     """The columns to read, and the header's row (-1 if there is none)."""
-    filled = [
-        column
-        for column in range(len(rows[0]))
-        if column != file_column and any(rows[number][column] for number in named)
-    ]
+    others = (column for column in range(len(rows[0])) if column != file_column)
+    filled = [column for column in others if any(rows[number][column] for number in named)]
     for title in wanted.headers:
         for number, row in enumerate(rows[: named[0]]):
             for column, cell in enumerate(row):

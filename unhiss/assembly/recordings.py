@@ -35,6 +35,11 @@ from unhiss.paths import user_path
 _LONG_SECONDS = 120
 _TRACK_SECONDS = 30
 _NOTE_OR_TEMPO = re.compile(r"[a-g][#sb♯♭]?-?\d?|(bpm\W?)?[\d.]+(\W?bpm)?", re.IGNORECASE)
+_REPAIRS = {  # By the field of `Repair`.
+    "offsets": "Removing a DC offset from",
+    "bits": "Scaling down floats on the scale of integers in",
+    "signs": "Inverting a channel, which would cancel in a mono mix, of",
+}
 
 
 @dataclass(frozen=True)
@@ -126,9 +131,8 @@ class Recordings:
             if not any(held_out):
                 self._report(f"dataset.holdout={dataset.holdout} matches no file.")
             return held_out
-        if dataset.source == "speech_commands" and (
-            listed := splits.listed(self.root, "validation")
-        ):
+        is_listed = dataset.source == "speech_commands"
+        if is_listed and (listed := splits.listed(self.root, "validation")):
             return [path in listed for path in paths]
         # Held out whole, one long recording could take most of the data with it.
         is_long = np.array([clip.samples > _LONG_SECONDS * clip.rate for clip in self.clips])
@@ -194,13 +198,11 @@ class Recordings:
     def _split_music(self, dataset: DatasetConfig, corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
         """Each piece of music is unlike the others, so it gives its end and not its whole self."""
         held_out, by_time, length = self._held_out, self._by_time, SHORTEST_SECONDS * corpus.rate
-        if dataset.validation_fraction and not dataset.holdout:
+        spans, share = corpus.active_spans, dataset.validation_fraction
+        if share and not dataset.holdout:
             is_long = corpus.lengths >= np.where(held_out, 4 * length, _TRACK_SECONDS * corpus.rate)
             held_out, by_time = held_out & ~is_long, by_time | is_long
-        share = dataset.validation_fraction
-        return splits.split_ranges(
-            corpus.active_spans, held_out, by_time, share, length, has_gap=False
-        )
+        return splits.split_ranges(spans, held_out, by_time, share, length, has_gap=False)
 
     def _open_mels(self, config: Config, corpus: Corpus) -> PairedMels:
         log_mel = build_mel(config.settings())
@@ -253,15 +255,6 @@ def _report_faults(clips: Sequence[Clip], report: Callable[[str], None]) -> None
             report(f"Skipping {clip.path}: {clip.problem}")
         elif clip.is_truncated:
             report(f"{clip.path} is truncated: using its {clip.samples / clip.rate:.0f} s")
-    repairs = {
-        "Removing a DC offset from": [clip.path for clip in clips if clip.repair.offsets],
-        "Scaling down floats on the scale of integers in": [
-            clip.path for clip in clips if clip.repair.bits
-        ],
-        "Inverting a channel, which would cancel in a mono mix, of": [
-            clip.path for clip in clips if clip.repair.signs
-        ],
-    }
-    for action, paths in repairs.items():
-        if paths:
+    for kind, action in _REPAIRS.items():
+        if paths := [clip.path for clip in clips if getattr(clip.repair, kind)]:
             report(f"{action} {len(paths)} files: {abridge(paths)}")
