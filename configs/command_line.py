@@ -1,6 +1,7 @@
 """The command line that training, generating and evaluating share."""
 
 import argparse
+import functools
 import itertools
 import re
 import sys
@@ -89,15 +90,10 @@ def _parser(program: str | None, description: str) -> _Parser:
     add_action("-i", "--info", nargs="?", const="all", choices=_INFO, help="say how it is composed")
     add("--resolve", action="store_true", help="with --cfg, fill in each ${...}")
     add("-p", "--package", metavar="KEY", help="with --cfg, print only this part")
-    add(
-        *("-cd", "--config-dir", "--config"),
-        action="append",
-        default=[],
-        type=user_path,
-        metavar="DIR",
-        help="a folder with your own experiment/NAME.yaml files",
-    )
-    add("-cp", "--config-path", type=user_path, metavar="DIR", help="one that comes before ours")
+    add_folder = functools.partial(add, type=user_path, metavar="DIR")
+    own = "a folder with your own experiment/NAME.yaml files"
+    add_folder("-cd", "--config-dir", "--config", action="append", default=[], help=own)
+    add_folder("-cp", "--config-path", help="one that comes before ours")
     add("-cn", "--config-name", default="config", metavar="NAME", help="start from NAME.yaml")
     return parser
 

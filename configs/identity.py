@@ -51,14 +51,11 @@ def differences(stored: Config, asked: Config, names: Iterable[str] | None = Non
     """Each of the fixed keys among `names` whose value differs, in words."""
     fixed = [*network_keys(stored), *_SPLIT, *_TRAINING]
     fixed += GUIDANCE_KEYS if stored.model.distilled and names is None else ()
-    return [
-        f"{name} was {stored.get(name)}, not {asked.get(name)}"
-        for name in (fixed if names is None else names)
-        if name in fixed
-        and stored.uses(name)
-        and stored.get(name) != asked.get(name)
-        and not (name in CHOSEN_FROM_DATA and asked.get(name) is None)
-    ]
+    left_to_the_data = [name for name in CHOSEN_FROM_DATA if asked.get(name) is None]
+    fixed = [name for name in fixed if stored.uses(name) and name not in left_to_the_data]
+    compared = fixed if names is None else [name for name in names if name in fixed]
+    changed = (name for name in compared if stored.get(name) != asked.get(name))
+    return [f"{name} was {stored.get(name)}, not {asked.get(name)}" for name in changed]
 
 
 def with_stored_inpainting(asked: Config, stored: Config) -> Config:

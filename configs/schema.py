@@ -632,9 +632,8 @@ class Config:
                 f"{name} is about mels, and this model takes none. Drop it, or use "
                 "experiment=vocoder."
             )
-        if len(set(self.train.sigma_rels)) < max(
-            len(self.train.sigma_rels), 1 + (self.train.ema == "posthoc")
-        ):
+        widths, fewest = self.train.sigma_rels, 2 if self.train.ema == "posthoc" else 1
+        if len(set(widths)) < max(len(widths), fewest):
             raise InputError(
                 "train.sigma_rels needs widths that all differ: one for train.ema=karras, "
                 "and two or more for posthoc."
