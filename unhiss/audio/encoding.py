@@ -7,6 +7,7 @@ import numpy as np
 import soundfile
 
 from unhiss.audio.marks import Marks
+from unhiss.audio.riff import chunks_of
 from unhiss.errors import InputError
 
 _BITS = {"wav16": 16, "wav24": 24, "float": 0, "flac16": 16, "flac24": 24}
@@ -88,8 +89,7 @@ def quantised(block: np.ndarray, bits: int) -> np.ndarray:
 
 def _erase_time_stamp(file: IO[bytes]) -> None:
     file.seek(12)
-    while (header := file.read(8)) and header[:4] not in (b"PEAK", b"data"):
-        file.seek((int.from_bytes(header[4:], "little") + 1) // 2 * 2, 1)
-    if header[:4] == b"PEAK":
+    names = (name for name, _ in chunks_of(file, "little") if name in (b"PEAK", b"data"))
+    if next(names, None) == b"PEAK":
         file.seek(4, 1)
         file.write(bytes(4))

@@ -1,10 +1,10 @@
 """The chunks of a WAV or an AIFF file."""
 
 from collections.abc import Iterator
-from typing import BinaryIO, Literal
+from typing import IO, Literal
 
 
-def chunks_of(file: BinaryIO, order: Literal["little", "big"]) -> Iterator[tuple[bytes, int]]:
+def chunks_of(file: IO[bytes], order: Literal["little", "big"]) -> Iterator[tuple[bytes, int]]:
     """Each chunk's name and size, with the file at the start of its contents."""
     while len(header := file.read(8)) == 8:
         start, size = file.tell(), int.from_bytes(header[4:], order)
