@@ -72,10 +72,8 @@ class Mel(Conditioner):
                 "mel, a recording or a folder, or pass `mel` from Python."
             )
 
-    def usual_track(self, config: Config) -> Track | None:
-        """The one that `config` names, or else an example from training."""
-        if config.generate.mel_name is not None:
-            return self.reader(config).named(config.generate.mel_name)
+    def example(self) -> Track | None:
+        """One from training."""
         example = self.state.get("example")
         return None if example is None else Track.whole(example, AudioFormat.of(self.settings))
 

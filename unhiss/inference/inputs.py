@@ -101,12 +101,10 @@ class Inputs:
         return self._plans(self.paths[0])
 
     def _plans(self, path: str) -> list[Plan]:
-        pipeline, request = self._pipeline, self._request
         if not self._read_tracks:
-            return [pipeline.plan(pipeline.with_input(request, self.root / path))]
-        return [
-            pipeline.plan(dataclasses.replace(request, track=x)) for x in self._read_tracks(path)
-        ]
+            return [self._pipeline.plan(self._pipeline.with_input(self._request, self.root / path))]
+        requests = [dataclasses.replace(self._request, track=x) for x in self._read_tracks(path)]
+        return list(map(self._pipeline.plan, requests))
 
 
 def _asks_for_others(request: Request) -> bool:

@@ -115,8 +115,7 @@ def write_takes(
         page.add(number, title, written.tally.last, encoding)
         if on_file:  # The caller shows the takes in its own way.
             on_file(take, written.tally.last, encoding)
-            continue
-        if len(written.shown) < MOST_ON_SHEET:
+        elif len(written.shown) < MOST_ON_SHEET:
             written.shown.append(Sample(number, label, torch.cat(start, -1) * gain))
             captions.append(f"{number}: {title}" if title else str(number))
     if written.shown:

@@ -74,10 +74,11 @@ class Pipeline:
 
     def request(self, config: Config) -> Request:
         """What `config` asks for, short of `generate.input`."""
-        paired = self.conditioning.paired
         if (name := config.generate.mel_name) is not None:
-            paired = self.conditioning.needs_paired(f"generate.mel_name={name}")
-        return Request.of(config, track=paired and paired.usual_track(config))
+            reader = self.conditioning.needs_paired(f"generate.mel_name={name}").reader(config)
+            return Request.of(config, track=reader.named(name))
+        paired = self.conditioning.paired
+        return Request.of(config, track=paired and paired.example())
 
     def plan(self, request: Request) -> Plan:
         return Plan.of(request, self.diffusion, self.conditioning, self.audio)
