@@ -30,9 +30,8 @@ def find_files(root: Path, suffixes: Set[str] = AUDIO_SUFFIXES) -> list[str]:
         if not path.is_symlink():
             return True
         target = Path(os.path.realpath(path))
-        is_walked = target.is_relative_to(top) and all(
-            map(_is_visible, target.relative_to(top).parts)
-        )
+        is_inside = target.is_relative_to(top)
+        is_walked = is_inside and all(map(_is_visible, target.relative_to(top).parts))
         return not (is_walked or top.is_relative_to(target))
 
     for folder, subfolders, names in os.walk(root, onerror=fail, followlinks=True):
@@ -42,14 +41,9 @@ def find_files(root: Path, suffixes: Set[str] = AUDIO_SUFFIXES) -> list[str]:
             subfolders.clear()
             continue
         visited.add(real)
-        subfolders[:] = sorted(
-            name for name in subfolders if _is_visible(name) and leads_elsewhere(Path(folder, name))
-        )
-        found += [
-            prefix + name
-            for name in names
-            if _is_visible(name) and name[name.rfind(".") :].lower() in suffixes
-        ]
+        inner, files = (filter(_is_visible, entries) for entries in (subfolders, names))
+        subfolders[:] = sorted(name for name in inner if leads_elsewhere(Path(folder, name)))
+        found += [prefix + name for name in files if name[name.rfind(".") :].lower() in suffixes]
     return sorted(found)
 
 

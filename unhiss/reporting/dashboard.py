@@ -69,8 +69,5 @@ def workspace(entity: str, project: str, is_vocoder: bool, has_labels: bool) -> 
         project=project,
         name="Unhiss vocoder" if is_vocoder else "Unhiss",
         settings=views.WorkspaceSettings(x_axis="step"),
-        sections=[
-            views.Section(name=name, panels=contents, is_open=True)
-            for name, contents in sections.items()
-        ],
+        sections=[views.Section(name=x, panels=sections[x], is_open=True) for x in sections],
     )

@@ -1,5 +1,6 @@
 """What training and validation load, and which examples each rank takes."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -17,9 +18,8 @@ from unhiss.training.distributed import World
 
 def training_plan(first: int, batch_size: int, world: World) -> Iterator[Sequence[int]]:
     """This rank's share of the endless sequence of examples, a pass at a time."""
-    while True:
-        yield range(first + world.rank * batch_size, first + (world.rank + 1) * batch_size)
-        first += world.size * batch_size
+    for start in itertools.count(first + world.rank * batch_size, world.size * batch_size):
+        yield range(start, start + batch_size)
 
 
 def validation_plan(epoch_size: int, most: int, batch_size: int, world: World) -> list[range]:

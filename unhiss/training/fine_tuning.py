@@ -24,10 +24,8 @@ def inherit_weights(network: nn.Module, conditioning: Conditioning, source: Chec
                 own[table][number] = embeddings[their_rows.index(row)]
     switched = {name for name in own.keys() ^ theirs.keys() if name.startswith("known.")}
     theirs = {name: weight for name, weight in theirs.items() if name not in switched}
-    names = {*own, *theirs} - {table} - switched
-    if misfits := sorted(
-        x for x in names if x not in own or x not in theirs or own[x].shape != theirs[x].shape
-    ):
+    fitting = {name for name in own.keys() & theirs.keys() if own[name].shape == theirs[name].shape}
+    if misfits := sorted({*own, *theirs} - fitting - switched - {table}):
         raise InputError(
             f"These weights of train.init_from do not fit the network: {abridge(misfits)}. If you "
             "changed the network's code, use the version that trained it."
