@@ -33,9 +33,8 @@ class Corpus:
         self._rows.notes = []  # Arrays hold them in far less memory.
         self.onsets, self.bulks, self.peaks = np.array(onsets), np.array(bulks), np.array(peaks)
         # Rows of (clip, start, end): all but the long silences.
-        self.active_spans = np.array(
-            [(clip, *span) for clip, active_spans in enumerate(parts) for span in active_spans]
-        )
+        rows = [(clip, *span) for clip, spans in enumerate(parts) for span in spans]
+        self.active_spans = np.array(rows)
 
     def read(self, clip: int, start: int, length: int) -> np.ndarray:
         """[channels, length] from sample `start`, with zeros beyond either end of the clip."""

@@ -146,10 +146,8 @@ def _frechet(reference: Clips, samples: Clips) -> Estimate:
 
 def _variety(reference: Clips, samples: Clips) -> Estimate:
     if min(len(reference), len(samples)) >= 2:
-        theirs, ours = (
-            distances.spread([clips.embeddings for clips in side])
-            for side in zip(*_groups(reference, samples, 2), strict=True)
-        )
+        sides = zip(*_groups(reference, samples, 2), strict=True)
+        theirs, ours = (distances.spread([clips.embeddings for clips in side]) for side in sides)
         if theirs > 0:
             return Estimate(ours / theirs)
     raise TooFew("variety needs 2 different ones in each set.")

@@ -56,8 +56,7 @@ def sweep(
     """Choose on one half of `audio`, then compare on the other half with another seed."""
     start = opened.config
     is_vocoder = start.is_paired
-    figure = "stft_distance" if is_vocoder else "kad"
-    measure = "STFT distance" if is_vocoder else "KAD"
+    figure, measure = ("stft_distance", "STFT distance") if is_vocoder else ("kad", "KAD")
     if is_vocoder:
         choosing, checking, count = _vocoder_trials(start, audio)
     else:
@@ -84,8 +83,7 @@ def sweep(
 
     saved = sorted({*KEPT_FROM_TRAINING, "generate.sigma_rel"})
     fixed = [name for name in saved if name in opened.typed and best.get(name) is not None]
-    shown_keys = [*curves, *fixed]
-    chosen = " ".join(f"{name}={_as_typed(best.get(name))}" for name in shown_keys)
+    chosen = " ".join(f"{name}={_as_typed(best.get(name))}" for name in [*curves, *fixed])
     report = Report(
         f"Chosen: {chosen}. The figures are from the other half of the clips, and another seed."
         + ("" if is_vocoder else f" Embedding: {embedding.name}."),
