@@ -10,7 +10,7 @@ from importlib import import_module as _import_module
 from pathlib import Path as _Path
 from typing import TYPE_CHECKING, Any
 
-from unhiss.errors import InputError as InputError
+from unhiss.errors import InputError
 from unhiss.errors import explain_broken_pytorch as _explain_broken_pytorch
 
 # In a checkout four subpackages are links to folders beside this one. Git for Windows writes
@@ -22,24 +22,39 @@ if not (_Path(__file__).parent / "configs").is_dir():
 if _sys.platform == "darwin":
     _os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
 
-if TYPE_CHECKING:  # `as` marks a name as exported.
-    from unhiss.audio.spectrograms import spectrogram as spectrogram
-    from unhiss.condition import Condition as Condition
-    from unhiss.condition import Sizes as Sizes
-    from unhiss.conditioning.base import Conditioner as Conditioner
-    from unhiss.editing.reading import read_audio as read_audio
-    from unhiss.inference.controls import Control as Control
-    from unhiss.inference.model import Model as Model
-    from unhiss.inference.model import load as load
-    from unhiss.inference.writing import Take as Take
-    from unhiss.keys import Option as Option
-    from unhiss.registry import register as register
-    from unhiss.training.api import train as train
-    from unhiss.training.runs import Run as Run
-    from unhiss.training.runs import find_runs as find_runs
-    from unhiss.training.surveying import Survey as Survey
-    from unhiss.training.surveying import survey as survey
+if TYPE_CHECKING:
+    from unhiss.audio.spectrograms import spectrogram
+    from unhiss.condition import Condition, Sizes
+    from unhiss.conditioning.base import Conditioner
+    from unhiss.editing.reading import read_audio
+    from unhiss.inference.controls import Control
+    from unhiss.inference.model import Model, load
+    from unhiss.inference.writing import Take
+    from unhiss.keys import Option
+    from unhiss.registry import register
+    from unhiss.training.api import train
+    from unhiss.training.runs import Run, find_runs
+    from unhiss.training.surveying import Survey, survey
 
+__all__ = [
+    "Condition",
+    "Conditioner",
+    "Control",
+    "InputError",
+    "Model",
+    "Option",
+    "Run",
+    "Sizes",
+    "Survey",
+    "Take",
+    "find_runs",
+    "load",
+    "read_audio",
+    "register",
+    "spectrogram",
+    "survey",
+    "train",
+]
 _MODULES = {
     "Condition": "condition",
     "Conditioner": "conditioning.base",
@@ -58,7 +73,6 @@ _MODULES = {
     "survey": "training.surveying",
     "train": "training.api",
 }
-__all__ = sorted(["InputError", *_MODULES])
 
 
 def __getattr__(name: str) -> Any:
