@@ -13,7 +13,7 @@ continue  Each file is cut every 2 s from 4 s on, and continued for 2 s. `Chroma
           cosine between the powers of the 12 pitch classes, summed over those 2 s or frame by
           frame. Each continuation meets each fresh sample, and is closer to the truth or not.
 
-Settings were tuned on the ends of the files in OUT/train, which the run keeps for validation.
+Settings were tuned on OUT/train, with another run.
 """
 
 import argparse
