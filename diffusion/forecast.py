@@ -10,13 +10,22 @@ from unhiss.diffusion.samplers import Denoiser
 # Levels are averaged at these powers. At the bands' own, faint partials would count like the
 # notes, and a mean over seconds would be too quiet.
 GAP_EXPONENT, FORECAST_EXPONENT = 0.5, 1.0
-_BLUR_SECONDS, _HELD_SECONDS = 1.0, 5.0
-_FLOOR = 1e-4
+_LOUDNESS_SECONDS, _BLUR_SECONDS, _HELD_SECONDS = 0.5, 1.0, 5.0
+_FLOOR, _MOST_GAIN = 1e-4, 1e3  # So what follows silence fades in.
 
 
-def predict_levels(space: Bands, source: Tensor, is_known: Tensor, exponent: float) -> Tensor:
-    """The rows of levels of `source`, with those of unknown frames predicted."""
-    return _standard(space, predict_gaps(_raised(space, source, exponent), is_known), exponent)
+def predict_levels(
+    space: Bands, source: Tensor, is_known: Tensor, frame_seconds: float, exponent: float
+) -> Tensor:
+    """The rows of levels of `source`, with those of unknown frames predicted.
+
+    All known frames say what is played, but only the nearest say how loudly.
+    """
+    levels = _raised(space, source, exponent)
+    times = frame_seconds * torch.arange(len(is_known), device=source.device)
+    nearness = (-(times[is_known, None] - times).abs() / _LOUDNESS_SECONDS).softmax(0)
+    loudness = levels[..., is_known].mean(1, keepdim=True) @ nearness
+    return _standard(space, loudness * predict_gaps(levels / loudness, is_known), exponent)
 
 
 def follow(denoise: Denoiser, space: Bands, forecast: Tensor, ahead: Tensor) -> Denoiser:
@@ -35,7 +44,8 @@ def follow(denoise: Denoiser, space: Bands, forecast: Tensor, ahead: Tensor) -> 
         estimate = denoise(x, sigma).float()
         with torch.autocast(x.device.type, enabled=False):
             levels = _raised(space, estimate, exponent)
-            levels = _standard(space, levels * (wanted / (levels @ blur)) ** share, exponent)
+            gains = (wanted / (levels @ blur)).clamp(1 / _MOST_GAIN, _MOST_GAIN)
+            levels = _standard(space, levels * gains**share, exponent)
         return torch.cat([levels, estimate[:, len(space.bank) :]], 1).where(is_new, estimate)
 
     return following

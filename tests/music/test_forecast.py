@@ -30,12 +30,19 @@ def magnitudes_of(space, frames):
 
 
 @pytest.mark.parametrize("exponent", [0.5, 1])
-def test_far_from_what_is_known_a_level_is_its_mean_at_that_power(space, exponent):
-    magnitudes, is_known = torch.rand(900) ** 4 + 1e-3, torch.arange(900) < 300
-    predicted = predict_levels(space, frames_of(space, magnitudes), is_known, exponent)
-    found, mean = magnitudes_of(space, predicted), (magnitudes[:300] ** exponent).mean()
-    torch.testing.assert_close(found[0, 0, :300], magnitudes[:300], rtol=1e-3, atol=0)
-    assert (found[..., 650:] ** exponent / mean - 1).abs().max() < 1e-3
+@pytest.mark.parametrize("gap", [slice(560, 640), slice(700, 800)])
+@pytest.mark.parametrize("softer", [1, 0.1, 0])
+def test_a_beat_is_predicted_as_loud_as_the_nearest_bars(space, exponent, gap, softer):
+    truth = torch.where(torch.arange(800) % 10 < 2, 4.0, 1.0)
+    truth[200:] *= softer
+    is_known = torch.ones(800).bool()
+    is_known[gap] = False
+    frames = frames_of(space, truth * is_known)
+    predicted = predict_levels(space, frames, is_known, SECONDS_A_FRAME, exponent)
+    found = magnitudes_of(space, predicted)[0, 0]
+    torch.testing.assert_close(found[is_known], truth[is_known], rtol=1e-3, atol=1e-9)
+    assert found[gap].mean() == pytest.approx(float(truth[gap].mean()), rel=0.15, abs=1e-4)
+    assert not softer or torch.corrcoef(torch.stack([found[gap], truth[gap]]))[0, 1] > 0.9
 
 
 def test_what_follows_takes_the_forecasts_levels_for_a_while_and_keeps_its_own_beat(space):

@@ -259,16 +259,24 @@ def test_every_way_of_shaping_works_and_keeps_what_it_should(learnt, melody):
     assert series.shape == (3, 2, 80) and series.isfinite().all()
 
 
-def test_only_the_start_of_a_continuation_is_forecast(learnt, melody, monkeypatch):
+@pytest.mark.parametrize("gaps", [None, [(0.2, 0.21)]])
+def test_only_the_start_of_a_continuation_is_forecast(learnt, melody, monkeypatch, gaps):
     heard, solve = [], Renderer._solve
     monkeypatch.setattr(Renderer, "_solve", lambda *x: heard.append(x[-1]) or solve(*x))
     model, sound = unhiss.load(learnt), torch.tensor(melody(7, 4).T).float()
-    model.generate(input=sound, seconds=model._config.dataset.segment_length / 8000 + 1, steps=1)
-    first, *later = heard
-    assert later and all(x.continues for x in later)
+    seconds = model._config.dataset.segment_length / 8000 + 4
+    model.generate(input=sound, seconds=seconds, inpaint=gaps, steps=1)
+    first, *later = heard[bool(gaps) :]
+    assert later and all(x.continues and x.ahead is None for x in later)
+    assert torch.equal(first.ahead > 0, ~first.is_kept)
     levels, old = first.release[~first.is_kept], first.source[..., first.is_kept]
     assert levels[0] == pytest.approx(8, rel=0.1) and (levels.diff() > 0).all() and levels[-1] > 500
-    torch.testing.assert_close(first.source[..., -1], old.mean(-1), atol=0.2, rtol=0)
+    space = model._diffusion.representation
+    far, known = (
+        (x * space.std + space.mean)[0, : len(space.bank)].pow(1 / space.exponent).mean(-1)
+        for x in (first.source[..., -1:], old)
+    )
+    assert torch.cosine_similarity(far, known, 0) > 0.99 and 0.7 < far.sum() / known.sum() < 1.4
 
 
 def test_an_export_sounds_the_same_and_can_be_fine_tuned(learnt, tunes, tmp_path):

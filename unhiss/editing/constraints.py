@@ -60,9 +60,12 @@ def level_of(diffusion: Diffusion, strength: float) -> float:
 
 
 def constraint_for(
-    window: Window, diffusion: Diffusion, audio: AudioFormat, has_input: bool
+    window: Window, diffusion: Diffusion, audio: AudioFormat, input_end: int | None
 ) -> Constraint | None:
-    """None for a window with nothing in it yet. A repair's short gaps get their likeliest sound."""
+    """None for a window with nothing in it yet. A repair's short gaps get their likeliest sound.
+
+    `input_end` is the sample at which the user's recording ends, if there is one.
+    """
     representation, is_blank, is_new = diffusion.representation, window.is_blank, window.newness > 0
     if is_blank.all():
         return None
@@ -79,14 +82,14 @@ def constraint_for(
     guess, gradual, ahead = source, torch.full_like(release, math.inf), None
     if diffusion.takes_known_frames:
         frame_seconds = audio.hop_length / audio.sampling_rate
-        predicted = functools.partial(_predicted, source, is_blank, window, representation)
+        predicted = functools.partial(_predicted, source, is_blank, window, representation, audio)
         has_a_mean = isinstance(representation, Magnitudes | Bands)  # Phases average to nothing.
-        if has_input and has_a_mean:
+        if input_end is not None and has_a_mean:
             gradual = _fill_levels(is_blank, frame_seconds)
             if (is_filled := is_blank & gradual.isfinite()).any():
                 guess = predicted(GAP_EXPONENT).where(is_filled, guess)
-        follows_input = has_input and not window.number and is_blank[-1] and not is_blank[0]
-        if follows_input and isinstance(representation, Bands):
+        goes_on = isinstance(representation, Bands) and is_blank[-1] and not is_blank[0]
+        if goes_on and input_end is not None and window.start + _last_known(window) < input_end:
             ahead = is_blank.flip(0).cummin(0).values.flip(0).cumsum(0) * frame_seconds
             guess = predicted(FORECAST_EXPONENT).where(ahead > 0, guess)
             gradual = (_FORECAST_SIGMA * 2**ahead).where(ahead > 0, gradual)
@@ -96,20 +99,30 @@ def constraint_for(
     return Constraint(guess, torch.where(is_blank, gradual, release).clamp(min=_NEVER), ahead)
 
 
+def _last_known(window: Window) -> int:
+    return int((~window.is_blank).nonzero()[-1])
+
+
 def _touched(flags: Tensor, size: int, hop: int, frames: int) -> Tensor:
     """[samples] -> [frames]: whether any is set among the `size` around each frame."""
     return F.pad(flags.float(), (size // 2, size)).unfold(0, size, hop)[:frames].any(1)
 
 
 def _predicted(
-    source: Tensor, is_blank: Tensor, window: Window, space: Representation, exponent: float
+    source: Tensor,
+    is_blank: Tensor,
+    window: Window,
+    space: Representation,
+    audio: AudioFormat,
+    exponent: float,
 ) -> Tensor:
     guess = predict_gaps(source, ~is_blank)
     if isinstance(space, Bands):
         # Their levels read less far than their attacks, so they are known nearer to a gap.
-        size, hop = len(space.stft.window), space.stft.hop_length
+        size, hop = audio.win_length, audio.hop_length
         is_known = ~_touched(window.is_blank, size, hop, len(is_blank)).to(source.device)
-        guess[:, : len(space.bank)] = predict_levels(space, source, is_known, exponent)
+        levels = predict_levels(space, source, is_known, hop / audio.sampling_rate, exponent)
+        guess[:, : len(space.bank)] = levels
     return guess
 
 
@@ -117,7 +130,7 @@ def _encoded(window: Window, representation: Representation, audio: AudioFormat)
     """What is there. Half of a long window may be blank, and each frame of that is the same."""
     there, length = window.audio * ~window.is_blank, window.audio.shape[-1]
     if isinstance(representation, Bands):
-        there = there[..., : int((~window.is_blank).nonzero()[-1]) + 3 * audio.filter_length]
+        there = there[..., : _last_known(window) + 3 * audio.filter_length]
     frames = representation.encode(there.to(representation.std.device))
     return F.pad(frames, (0, representation.shape(length)[1] - frames.shape[-1]), "replicate")
 

@@ -126,11 +126,13 @@ class Renderer:
             is_free = not (timeline.source or timeline.is_loop)
             opening = _OPENING_SECONDS * audio.sampling_rate if is_free else None
         memory = memory_of(self.diffusion, audio)._replace(opening=opening)
+        given_length = timeline.source and timeline.source.audio.shape[1]
+        input_end = given_length and math.ceil(given_length * audio.sampling_rate / timeline.rate)
 
         def render(window: Window) -> Tensor:
             rows, length = len(window.audio), window.audio.shape[-1]
             place = (number, window.number) if window.number else (number,)
-            constraint = constraint_for(window, self.diffusion, audio, timeline.source is not None)
+            constraint = constraint_for(window, self.diffusion, audio, input_end)
             conditions = self._conditions([number] * rows, window.start, length)
             x = self._solve(
                 conditions, self._noise([place] * rows, space.shape(length)), constraint

@@ -32,7 +32,7 @@ def continued(
         chunker.add(last, 0, layout.reach, layout.fade)
         window = chunker.continued(blank_window(stride, audio.channels, size), _fade_in)
         places = (number * stride // hop + torch.arange(space.shape(size)[1])) % noise.shape[-1]
-        own, constraint = noise[..., places], constraint_for(window, diffusion, audio, False)
+        own, constraint = noise[..., places], constraint_for(window, diffusion, audio, None)
         x = renderer._solve(conditions, Draws(lambda draw: own[:, draw]), constraint)
         return window.blend(space.decode(x, size, given=given_by(window, audio, x.device)))
 
