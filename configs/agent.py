@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from unhiss.configs.overrides import is_key, is_label
+from unhiss.configs.names import is_key, is_label
 from unhiss.errors import InputError
 
 

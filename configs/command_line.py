@@ -1,31 +1,29 @@
-"""The command line that training, generating and evaluating share."""
+"""The command line that training, generating and evaluating share.
+
+`--help` and a typo are answered before Hydra is imported, which would take most of their time.
+"""
 
 import argparse
 import functools
-import itertools
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
-
-from hydra._internal.hydra import Hydra
-from hydra.types import RunMode
+from typing import TYPE_CHECKING, NoReturn
 
 from unhiss.configs.agent import from_flags
-from unhiss.configs.compose import GROUPS
-from unhiss.configs.files import PACKAGE, Loader, explained, own_hydra
-from unhiss.configs.job import Job
-from unhiss.configs.launching import Command, logging_restored
-from unhiss.configs.overrides import is_hydras, is_key, name_of, parse_line, to_line
+from unhiss.configs.compose import PACKAGE
+from unhiss.configs.names import is_key, name_of
 from unhiss.configs.reference import help_text
 from unhiss.configs.schema import KEYS
-from unhiss.configs.sweeps import choices_in, single_job, swept_jobs
-from unhiss.configs.values import using_hydra_of
-from unhiss.errors import InputError, suggest
+from unhiss.errors import InputError
 from unhiss.keys import find_key
 from unhiss.paths import user_path
 from unhiss.plugins import load_plugins
+
+if TYPE_CHECKING:
+    from unhiss.configs.job import Job
+    from unhiss.configs.launching import Command
 
 _INFO = "all", "config", "defaults", "defaults-tree", "plugins", "searchpath"
 
@@ -35,14 +33,14 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. --help lists the flags and keys.")
 
 
-def parse_jobs(description: str, argv: Sequence[str] | None) -> list[Job]:
+def parse_jobs(description: str, argv: Sequence[str] | None) -> list["Job"]:
     """Every job that the command asks for, all checked before any of them starts."""
     return parse_command("unhiss", description, argv).jobs
 
 
 def parse_command(
     name: str, description: str, argv: Sequence[str] | None, first: Sequence[str] = ()
-) -> Command:
+) -> "Command":
     """`name` is Hydra's name for the job. The arguments in `first` come before the user's."""
     parser = _parser(None if argv is None else name, description)
     given = from_flags(sys.argv[1:] if argv is None else argv, parser._option_string_actions)
@@ -51,8 +49,9 @@ def parse_command(
     if asked.help:
         load_plugins()
         for typed in (x for x in asked.overrides if name_of(x) == "plugins"):
-            with own_hydra(name):
-                Loader().read_ahead("config", [to_line(typed, False)], RunMode.RUN)
+            from unhiss.configs.hydra_command import load_typed_plugins
+
+            load_typed_plugins(name, typed)
         parser.epilog = help_text()
         parser.print_help()
         parser.exit()
@@ -60,19 +59,9 @@ def parse_command(
         load_plugins()
         for key in filter(is_key, map(name_of, asked.overrides)):
             find_key(key, KEYS)
-    with own_hydra(name), explained():
-        loader = Loader(asked.config_dir, asked.config_path)
-        lines, mode = _lines(loader, asked)
-        composed = loader.load_configuration(asked.config_name, lines, mode)
-        jobs: list[Job] = []
-        fixed = frozenset(map(name_of, lines))
-        if asked.cfg or asked.info:
-            _show(Hydra(name, loader), asked, lines)
-        elif mode == RunMode.MULTIRUN:
-            jobs, fixed = swept_jobs(loader, composed, lines)
-        else:
-            jobs = [single_job(loader, composed, fixed, "run.dir")]
-    return Command(name, loader, composed, lines, mode == RunMode.MULTIRUN, fixed, jobs)
+    from unhiss.configs.hydra_command import compose_command
+
+    return compose_command(name, asked)
 
 
 def _parser(program: str | None, description: str) -> _Parser:
@@ -125,46 +114,3 @@ def _may_name_plugins(asked: argparse.Namespace) -> bool:
         # In a checkout, users put their files among ours.
         or any(re.search(b"plugins|searchpath", x.read_bytes()) for x in PACKAGE.rglob("*.yaml"))
     )
-
-
-def _lines(loader: Loader, asked: argparse.Namespace) -> tuple[list[str], RunMode]:
-    """The overrides in Hydra's grammar. The files come first, as they may add keys or a mode."""
-    is_ours = asked.config_name == "config" and not asked.config_path
-    # Our config lists every group, so Hydra's "add" is plain "set".
-    typed = [x.lstrip("+") if is_ours and name_of(x) in GROUPS else x for x in asked.overrides]
-    for name in map(name_of, typed):
-        _check_name(loader, asked, name)
-    early = [to_line(argument, True) for argument in typed if not is_key(name_of(argument))]
-    choices = choices_in(loader, early).values()
-    is_sweep = asked.multirun or any(parse_line(line).is_sweep_override() for line in early)
-    mode = RunMode.MULTIRUN if is_sweep else RunMode.RUN
-    set_mode = loader.read_ahead(asked.config_name, early, mode).hydra.mode
-    for chosen in itertools.product(*choices) if is_sweep else ():
-        loader.read_ahead(asked.config_name, chosen, RunMode.RUN)
-    multirun = asked.multirun or (set_mode == RunMode.MULTIRUN and not (asked.cfg or asked.info))
-    lines = [to_line(x, multirun or not is_key(name_of(x))) for x in typed]
-    for argument, line in zip(typed, lines, strict=True):
-        if parse_line(line).is_sweep_override() and not multirun:
-            raise InputError(
-                f"{argument} is several values. Add --multirun to try each, "
-                "or put brackets around a list."
-            )
-    return lines, RunMode.MULTIRUN if multirun else RunMode.RUN
-
-
-def _check_name(loader: Loader, asked: argparse.Namespace, name: str) -> None:
-    if name in (*GROUPS, "plugins") or is_key(name) or is_hydras(name):
-        return
-    search = [to_line(x, False) for x in asked.overrides if name_of(x) == "hydra.searchpath"]
-    if not (name and loader.options(name.partition("@")[0], asked.config_name, search)):
-        if any(known.endswith(f".{name}") for known in KEYS):
-            find_key(name, KEYS)  # It offers the whole name.
-        raise InputError(f"There is no group {name}. {suggest(name, (*GROUPS, 'plugins'))}")
-
-
-def _show(hydra: Hydra, asked: argparse.Namespace, lines: list[str]) -> None:
-    with logging_restored(), using_hydra_of(None):
-        if asked.cfg:
-            hydra.show_cfg(asked.config_name, lines, asked.cfg, asked.package, asked.resolve)
-        else:
-            hydra.show_info(asked.info, asked.config_name, lines)

@@ -1,11 +1,12 @@
 """Hydra's groups, and typed keys that contradict what they chose."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from unhiss.configs.files import PACKAGE
 from unhiss.configs.schema import KEYS, Config
 from unhiss.errors import InputError
 
+PACKAGE = Path(__file__).resolve().parent
 GROUPS = ("experiment", "dataset", "mel", "model", "diffusion")
 
 

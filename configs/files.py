@@ -20,12 +20,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from unhiss.configs.overrides import is_hydras, is_key, name_of, parse_line
+from unhiss.configs.compose import PACKAGE
+from unhiss.configs.names import is_hydras, is_key, name_of
+from unhiss.configs.overrides import parse_line
 from unhiss.configs.values import set_values
 from unhiss.errors import InputError, suggest
 from unhiss.plugins import load_plugins
-
-PACKAGE = Path(__file__).resolve().parent
 
 
 class Loader(ConfigLoaderImpl):

@@ -9,7 +9,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from unhiss.configs.compose import GROUPS
 from unhiss.configs.files import Loader, explained, own_hydra, plugin_files
-from unhiss.configs.overrides import is_key, line_for, name_of, parse_line
+from unhiss.configs.names import is_key, name_of
+from unhiss.configs.overrides import line_for, parse_line
 from unhiss.configs.schema import Config
 from unhiss.configs.values import to_config, using_hydra_of
 from unhiss.errors import InputError

@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 from omegaconf import grammar_parser
 from omegaconf.errors import GrammarParseError
 
+from unhiss.configs.names import is_hydras, is_key, is_label, name_of
 from unhiss.configs.schema import KEYS
 from unhiss.errors import InputError
 from unhiss.keys import find_key
@@ -21,19 +22,6 @@ _QUOTED = re.compile(r"(['\"]).*\1", re.DOTALL)
 _ITEM = re.compile(r",(\s*(['\"]).*?\2\s*(?=,|\Z)|(?:\$\{[^}]*\}|[^,])*)", re.DOTALL)
 _SWEEP = re.compile(r"(range|glob|sort|shuffle|tag)\(.*\)")
 _parser = functools.cache(OverridesParser.create)
-
-
-def name_of(argument: str) -> str:
-    return argument.partition("=")[0].lstrip("+~")
-
-
-def is_hydras(name: str) -> bool:
-    return name.startswith(("hydra.", "hydra/"))
-
-
-def is_key(name: str) -> bool:
-    """Whether it claims to be one of our keys, and not a group, `plugins` or Hydra's own."""
-    return "." in name and not is_hydras(name)
 
 
 @functools.lru_cache(1024)
@@ -119,10 +107,6 @@ def _text(name: str, typed: str) -> str:
         except GrammarParseError:
             pass
     return _quote(escape(text))
-
-
-def is_label(name: str) -> bool:
-    return name.endswith(("label", "prompt"))
 
 
 def _is_null_text(name: str) -> bool:

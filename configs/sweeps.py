@@ -12,7 +12,8 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from unhiss.configs.files import Loader
 from unhiss.configs.job import Job, read_job
 from unhiss.configs.launching import is_basic
-from unhiss.configs.overrides import escape, is_hydras, is_key, name_of, parse_line
+from unhiss.configs.names import is_hydras, is_key, name_of
+from unhiss.configs.overrides import escape, parse_line
 from unhiss.configs.values import checked, using_hydra_of
 from unhiss.errors import InputError
 

@@ -13,7 +13,7 @@ from hydra.core.utils import JobRuntime
 
 from unhiss.configs.compose import GROUPS
 from unhiss.configs.files import Loader
-from unhiss.configs.overrides import name_of
+from unhiss.configs.names import name_of
 from unhiss.diffusion.representations import Representation
 from unhiss.inference.command import main as generate_main
 from unhiss.plugins import load_plugins

@@ -203,10 +203,15 @@ def test_the_config_reference_is_current(repo):
 
 
 @pytest.mark.parametrize(
-    ("script", "argument", "code"), [("train", "--help", 0), ("generate", "a.b=1", 2)]
+    ("script", "argument", "code", "needs_hydra"),
+    [
+        ("train", "--help", 0, False),
+        ("generate", "a.b=1", 2, False),
+        ("evaluate", "generate.steps=many", 2, True),
+    ],
 )
-def test_help_and_mistakes_do_not_wait_for_torch(repo, script, argument, code):
+def test_help_and_mistakes_do_not_wait_for_torch(repo, script, argument, code, needs_hydra):
     command = [sys.executable, "-X", "importtime", str(repo / f"{script}.py"), argument]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == code and "Traceback" not in result.stderr
-    assert " hydra\n" in result.stderr and " torch\n" not in result.stderr
+    assert (" hydra\n" in result.stderr) == needs_hydra and " torch\n" not in result.stderr

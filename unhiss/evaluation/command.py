@@ -1,14 +1,16 @@
 """`python evaluate.py`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unhiss.configs.agent import logging_keys
 from unhiss.configs.command_line import parse_command
 from unhiss.configs.identity import SHAPING_KEYS
-from unhiss.configs.job import Job
 from unhiss.errors import InputError, exit_on_user_error
 from unhiss.keys import keys_in
+
+if TYPE_CHECKING:
+    from unhiss.configs.job import Job
 
 _GRID_KEYS = keys_in("evaluate", "sigma_rels guidances autoguidances steps")
 
@@ -22,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         command.run(_evaluate)
 
 
-def _evaluate(job: Job) -> Any:
+def _evaluate(job: "Job") -> Any:
     # These import torch, which a typo should not wait for.
     from unhiss.evaluation.job import run_job
     from unhiss.runtime.devices import explain_out_of_memory
@@ -32,7 +34,7 @@ def _evaluate(job: Job) -> Any:
         return run_job(job)
 
 
-def _check(job: Job) -> None:
+def _check(job: "Job") -> None:
     asked = job.config.evaluate
     for leaf in "input", "label", "mel_", "format", "export":
         job.refuse(f"generate.{leaf}", "generate.py")

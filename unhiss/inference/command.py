@@ -3,13 +3,15 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unhiss.configs.command_line import parse_command
 from unhiss.configs.identity import SHAPING_KEYS, is_graph, is_instrument
-from unhiss.configs.job import Job
 from unhiss.errors import InputError, exit_on_user_error
 from unhiss.keys import keys_in
+
+if TYPE_CHECKING:
+    from unhiss.configs.job import Job
 
 _ABOUT_FILES = keys_in("generate", "format output_dir")
 _ASKING = keys_in("generate", "input mel_ stdout n_samples seed label note bpm bars prompt neg")
@@ -25,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         command.run(_generate)
 
 
-def _check(job: Job) -> None:
+def _check(job: "Job") -> None:
     job.refuse("evaluate.", "evaluate.py")
     job.refuse("play.", "play.py")
     if (export := job.config.generate.export) is not None:
@@ -47,7 +49,7 @@ def _check(job: Job) -> None:
         )
 
 
-def _generate(job: Job) -> Any:
+def _generate(job: "Job") -> Any:
     # These import torch, which a typo should not wait for.
     from unhiss.inference.job import run_job
     from unhiss.runtime.devices import explain_out_of_memory

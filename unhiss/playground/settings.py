@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unhiss.configs.job import Job
-from unhiss.configs.overrides import as_typed, is_key, line_for
+from unhiss.configs.names import is_key
+from unhiss.configs.overrides import as_typed, line_for
 from unhiss.paths import user_path
 from unhiss.shell import shell_command
 

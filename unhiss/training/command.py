@@ -5,17 +5,15 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hydra.core.hydra_config import HydraConfig
-
 from unhiss.configs.agent import agents_run, logging_keys
 from unhiss.configs.command_line import parse_command
 from unhiss.configs.compose import check_source, check_used
 from unhiss.configs.identity import SHAPING_KEYS
-from unhiss.configs.job import Job
-from unhiss.configs.launching import Command, is_under_torchrun
 from unhiss.errors import InputError, exit_on_user_error
 
 if TYPE_CHECKING:
+    from unhiss.configs.job import Job
+    from unhiss.configs.launching import Command
     from unhiss.training.distributed import World
 
 
@@ -33,7 +31,7 @@ def run_training(argv: Sequence[str]) -> list[Any]:
     return _run(command, may_relaunch=False)
 
 
-def _parse(argv: Sequence[str] | None) -> Command:
+def _parse(argv: Sequence[str] | None) -> "Command":
     description = "Train an audio diffusion model, or resume its training."
     command = parse_command("train", description, argv, logging_keys())
     for job in command.jobs:
@@ -41,7 +39,9 @@ def _parse(argv: Sequence[str] | None) -> Command:
     return command
 
 
-def _run(command: Command, may_relaunch: bool) -> list[Any]:
+def _run(command: "Command", may_relaunch: bool) -> list[Any]:
+    from unhiss.configs.launching import is_under_torchrun
+
     if not command.jobs:
         return []
     if command.is_handed_over:
@@ -62,7 +62,9 @@ def _run(command: Command, may_relaunch: bool) -> list[Any]:
             return command.run(lambda job: _train(job, world, agents_run()))
 
 
-def _train_alone(is_trial: bool, job: Job) -> Any:
+def _train_alone(is_trial: bool, job: "Job") -> Any:
+    from hydra.core.hydra_config import HydraConfig
+
     from unhiss.training.distributed import join_world
 
     _check(job)
@@ -70,7 +72,7 @@ def _train_alone(is_trial: bool, job: Job) -> Any:
         return _train(job, world, str(HydraConfig.get().job.num) if is_trial else None)
 
 
-def _train(job: Job, world: "World", trial: str | None) -> Any:
+def _train(job: "Job", world: "World", trial: str | None) -> Any:
     from unhiss.training.job import run_job
 
     if trial:  # A search may pick the same values twice, and each needs its own run folder.
@@ -78,7 +80,7 @@ def _train(job: Job, world: "World", trial: str | None) -> Any:
     return run_job(job, world)
 
 
-def _check(job: Job) -> None:
+def _check(job: "Job") -> None:
     config = job.config
     job.refuse("evaluate.", "evaluate.py")
     job.refuse("play.", "play.py")
