@@ -121,3 +121,19 @@ def test_other_guidance_does_not_resume_and_no_fine_tuning_is_advised(trained, t
     distil(trained.run(), tmp_path, "train.n_iters=1")
     said = refusal(lambda keys: distil(trained.run(), tmp_path, *keys), ["generate.guidance=7"])
     assert "generate.guidance was" in said and "fine-tune" not in said
+
+
+def test_the_texture_error_ignores_a_shift_within_a_tile_and_counts_a_blur():
+    harmonics = (torch.arange(64) % 8 == 0).float()[None, :, None].expand(1, -1, 32)
+    shifted = harmonics.roll(3, 1)
+    blurred = (harmonics + shifted) / 2
+    assert (blurred - harmonics).square().mean() < (shifted - harmonics).square().mean()
+    assert distilling.texture_error(shifted, harmonics) < 1e-9
+    assert distilling.texture_error(blurred, harmonics) > 0.01
+
+
+def test_the_texture_error_of_a_gain_is_the_plain_error():
+    """By Parseval's theorem, as white noise has the same power at every modulation."""
+    wanted = torch.randn(4, 128, 64, generator=torch.Generator().manual_seed(0))
+    error = distilling.texture_error(1.5 * wanted, wanted)
+    torch.testing.assert_close(error, 0.25 * wanted.square().mean((1, 2)), rtol=0.03, atol=0)

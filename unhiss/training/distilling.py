@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from unhiss.condition import KNOWN_SIGMA, Condition
@@ -16,9 +17,11 @@ from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
 from unhiss.configs.schema import Config
 from unhiss.data.loader import Batch
+from unhiss.diffusion.attacks import power_of
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.inpainting import inpaint, reveal
+from unhiss.diffusion.representations import Magnitudes
 from unhiss.diffusion.samplers import sample_dpmpp_2m
 from unhiss.editing.constraints import OUTLINE_SIGMA, Constraint
 from unhiss.errors import InputError, abridge
@@ -38,6 +41,7 @@ _USES, _SPACING = 6, 8
 # Of the examples: at the first of two steps, and at the second. The rest are at any level, for
 # variations and for other numbers of steps.
 _AT_FIRST, _AT_SECOND = 0.5, 0.35
+_TEXTURE_SHARE, _TILE_BINS, _TILE_FRAMES = 0.8, 32, 16
 
 
 class Pairs(NamedTuple):
@@ -100,8 +104,11 @@ class Distilling(Objective):
 
     def losses(self, diffusion: Diffusion, inputs: OnTheLine) -> Tensor:
         x, sigma, condition, end, is_free = inputs
-        errors = (diffusion.denoise(x, sigma, condition) - end).square() * is_free
-        return errors.mean((1, 2)) / is_free.mean((1, 2))
+        made = end.lerp(diffusion.denoise(x, sigma, condition), is_free)
+        errors = (made - end).square().mean((1, 2))
+        if isinstance(diffusion.representation, Magnitudes):
+            errors = errors.lerp(texture_error(made, end), _TEXTURE_SHARE)
+        return errors / is_free.mean((1, 2))
 
     def frozen_weights(self) -> Weights:
         return {name: x for name, x in self.state_dict().items() if "teacher." in name}
@@ -145,6 +152,21 @@ class Distilling(Objective):
             condition = condition._replace(known=(known := level < pairs.below))
             x = pairs.shown.where(known, x)
         return OnTheLine(x, sigma, condition, pairs.end, (pairs.below == 0).float())
+
+
+def texture_error(made: Tensor, wanted: Tensor) -> Tensor:
+    """[B]: the squared error of the modulation spectra of tiles of two spectrograms.
+
+    A student that cannot tell just where a harmonic will lie does best, by the plain error, to
+    blur it. This one ignores a shift within a tile, and counts a blur.
+    """
+
+    def modulations(x: Tensor) -> Tensor:
+        x = F.pad(x, (0, -x.shape[2] % _TILE_FRAMES, 0, -x.shape[1] % _TILE_BINS))
+        tiles = x.unfold(1, _TILE_BINS, _TILE_BINS).unfold(2, _TILE_FRAMES, _TILE_FRAMES)
+        return (power_of(torch.fft.rfft2(tiles, norm="ortho")) + 1e-6).sqrt().flatten(1)
+
+    return (modulations(made) - modulations(wanted)).square().mean(1)
 
 
 def _check_conditions(conditioning: Conditioning, teacher: Checkpoint, config: Config) -> None:
