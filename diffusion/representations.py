@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 import torch
+import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
@@ -25,6 +26,7 @@ from unhiss.diffusion.phase import (
 _SIDE_TIE = [[2, 1, 1], [1, 2, -1], [1, -1, 2]]
 _HELD = 0.4  # With few iterations, it pays to let go of a vocoder's estimate early.
 _REVISION = ((1, 8),)  # On a few frames, narrower stages would save nothing.
+_DIED_AWAY = 1e-8  # Of the power of a sound's loudest frame.
 
 
 class Representation(nn.Module):
@@ -219,10 +221,25 @@ class Magnitudes(_Spectral):
             stages = WHOLE_BAND if steer is None else LOW_BANDS_THOROUGHLY
         elif tie is not None:  # Three signals take longer to agree.
             stages = [(divisor, 3 * iterations) for divisor, iterations in stages]
+        sounding = length
+        if not (steer or given or self.is_thorough):
+            magnitudes = self._until_silence(magnitudes)
+            sounding = torch.sym_min(length, magnitudes.shape[-1] * self.stft.hop_length)
         audio = retrieve_phase(
-            self.stft, magnitudes, length, stages, steer, given, tie, from_chance=self.is_thorough
+            self.stft, magnitudes, sounding, stages, steer, given, tie, from_chance=self.is_thorough
         )
-        return audio[:, : self.channels]
+        return F.pad(audio[:, : self.channels], (0, length - sounding))
+
+    def _until_silence(self, magnitudes: Tensor) -> Tensor:
+        """Most one-shots die away long before their segment ends, and silence needs no phase."""
+        power = (magnitudes * magnitudes).sum((1, 2))
+        numbers = torch.arange(1, power.shape[-1] + 1, device=power.device)
+        is_heard = ~(power <= _DIED_AWAY * power.amax(-1, keepdim=True))  # A NaN must show.
+        ends = (numbers * is_heard).amax(-1, keepdim=True)
+        # With a window of silence after it, a sound does not depend on the rest of its batch.
+        count = ends.amax() + -(-self.stft.filter_length // self.stft.hop_length)
+        magnitudes = magnitudes.narrow(-1, 0, count.clamp(max=power.shape[-1]))
+        return magnitudes * (numbers[: magnitudes.shape[-1]] <= ends)[:, None, None]
 
     def revise(self, x: Tensor, mel: Tensor, draft: Given | None) -> Tensor:
         """Audio up to the end of the last frame's window, going on from a `draft` of its start."""

@@ -70,3 +70,23 @@ def test_spectra_relative_to_a_mel_ignore_the_gain_and_invert(channels):
     emphasis = space.emphasis(log_mel(audio))
     assert emphasis.shape == encoded.shape
     torch.testing.assert_close(emphasis.mean((1, 2)), torch.ones(2))
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_a_sound_ends_once_it_has_died_away_whatever_shares_its_batch(channels):
+    stft, time = Stft(256, 64, 256), torch.arange(8000) / 8000
+    short = chirps(8000, channels)[:1] * torch.exp(-30 * time)  # 80 dB down at 0.26 s.
+    space = Magnitudes(channels, stft)
+    both = space.encode(torch.cat([short, chirps(8000, channels)[1:]]))
+    alone, together = space.decode(both[:1], 8000), space.decode(both, 8000)
+    assert alone.shape == short.shape and together[1, :, -64:].any()
+    assert alone[..., 1900:2000].all() and not alone[..., 2500:].any()
+    torch.testing.assert_close(alone, together[:1], atol=1e-4, rtol=0)
+    assert (stft(alone).abs() - stft(short).abs()).norm() < 0.2 * stft(short).norm()
+
+
+def test_silence_decodes_to_silence_and_a_late_nan_is_not_cut_off():
+    space, frames = Magnitudes(1, Stft(256, 64, 256)), torch.zeros(1, 129, 63)
+    assert not space.decode(frames, 4000).any()
+    frames[..., -1] = torch.nan
+    assert space.decode(frames, 4000).isnan().any()
