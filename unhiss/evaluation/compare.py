@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from unhiss.atomic import write_file
-from unhiss.configs.command_line import Job
 from unhiss.configs.identity import SAMPLING_KEYS
+from unhiss.configs.job import Job
 from unhiss.errors import InputError, abridge
 from unhiss.evaluation.verdict import Verdict
 from unhiss.log import log

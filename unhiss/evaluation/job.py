@@ -8,8 +8,8 @@ import torch
 
 from unhiss.atomic import check_writable, write_file
 from unhiss.conditioning.request import Request
-from unhiss.configs.command_line import Job
 from unhiss.configs.idle_keys import warn_of
+from unhiss.configs.job import Job
 from unhiss.configs.schema import Config, WandbConfig
 from unhiss.errors import InputError, abridge
 from unhiss.evaluation.compare import compare_runs

@@ -10,9 +10,9 @@ import torch
 
 from unhiss.assembly.build import describe
 from unhiss.atomic import check_writable
-from unhiss.configs.command_line import Job
 from unhiss.configs.identity import is_instrument
 from unhiss.configs.idle_keys import warn_of
+from unhiss.configs.job import Job
 from unhiss.configs.precedence import is_sampling_key
 from unhiss.configs.schema import Config, GenerateConfig
 from unhiss.data.decode import UnusableAudio, read_blocks

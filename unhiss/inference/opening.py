@@ -6,10 +6,10 @@ from pathlib import Path
 
 from unhiss.assembly.build import build_process
 from unhiss.conditioning.request import Request
-from unhiss.configs.command_line import Job
 from unhiss.configs.compose import check_source, check_used
 from unhiss.configs.identity import differences, keys_named
 from unhiss.configs.idle_keys import warn_of_idle_keys
+from unhiss.configs.job import Job
 from unhiss.configs.precedence import is_sampling_key, settle, with_rivals
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError, abridge

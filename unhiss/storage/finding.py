@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from unhiss.configs.command_line import Job
+from unhiss.configs.job import Job
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError
 from unhiss.paths import user_path

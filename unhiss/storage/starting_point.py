@@ -4,9 +4,9 @@ import dataclasses
 from contextlib import suppress
 from pathlib import Path
 
-from unhiss.configs.command_line import Job
 from unhiss.configs.compose import check_used
 from unhiss.configs.identity import differences, keys_named, network_keys
+from unhiss.configs.job import Job
 from unhiss.configs.schema import Config
 from unhiss.configs.teacher import as_student, check_teacher
 from unhiss.errors import InputError

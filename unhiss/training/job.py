@@ -14,9 +14,9 @@ from unhiss.assembly.recordings import Recordings
 from unhiss.atomic import check_writable, write_file
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
-from unhiss.configs.command_line import Job
 from unhiss.configs.identity import GUIDANCE_KEYS, with_stored_choices
 from unhiss.configs.idle_keys import warn_of_idle_keys
+from unhiss.configs.job import Job
 from unhiss.configs.schema import BUILT_IN_KEYS, Config
 from unhiss.log import log
 from unhiss.reporting.gallery import Gallery

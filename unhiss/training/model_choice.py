@@ -3,7 +3,7 @@
 import math
 
 from unhiss.assembly.recordings import Recordings
-from unhiss.configs.command_line import Job
+from unhiss.configs.job import Job
 from unhiss.configs.schema import KEYS, Config, TrainConfig
 from unhiss.data.frame_crops import SHORTEST_SECONDS
 from unhiss.data.segments import one_shots_in

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 from unhiss.assembly.recordings import Recordings
-from unhiss.configs.command_line import Job
 from unhiss.configs.identity import differences, with_stored_inpainting
+from unhiss.configs.job import Job
 from unhiss.configs.schema import Config
 from unhiss.errors import InputError, abridge
 from unhiss.log import log
