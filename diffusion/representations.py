@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -221,7 +222,7 @@ class Magnitudes(_Spectral):
             stages = WHOLE_BAND if steer is None else LOW_BANDS_THOROUGHLY
         elif tie is not None:  # Three signals take longer to agree.
             stages = [(divisor, 3 * iterations) for divisor, iterations in stages]
-        sounding = length
+        sounding: Any = length
         if not (steer or given or self.is_thorough):
             magnitudes = self._until_silence(magnitudes)
             sounding = torch.sym_min(length, magnitudes.shape[-1] * self.stft.hop_length)
@@ -238,7 +239,7 @@ class Magnitudes(_Spectral):
         ends = (numbers * is_heard).amax(-1, keepdim=True)
         # With a window of silence after it, a sound does not depend on the rest of its batch.
         count = ends.amax() + -(-self.stft.filter_length // self.stft.hop_length)
-        magnitudes = magnitudes.narrow(-1, 0, count.clamp(max=power.shape[-1]))
+        magnitudes = magnitudes[..., :count]
         return magnitudes * (numbers[: magnitudes.shape[-1]] <= ends)[:, None, None]
 
     def revise(self, x: Tensor, mel: Tensor, draft: Given | None) -> Tensor:
