@@ -4,7 +4,8 @@
     python benchmarks/streaming.py hit RUN
 
 Each model is loaded first. `music` times the very first call of an endless stream, and reads the
-process's memory after each chunk. `hit` times one sound for each of 100 seeds, after a warm-up.
+process's memory after each chunk. `hit` times 20 sounds of each label, after a warm-up, and gives
+the mean of the labels' medians, as a sound that rings on takes longer to decode.
 Pass a teacher and its student together for their ratio.
 """
 
@@ -35,16 +36,18 @@ def music(model: unhiss.Model, minutes: float) -> str:
 
 
 def hit(model: unhiss.Model) -> str:
-    times = []
-    for seed in range(103):
-        start = time.perf_counter()
-        sound = model.generate(seed=seed)
-        times.append(1000 * (time.perf_counter() - start))
-    middle, late = statistics.median(times[3:]), statistics.quantiles(times[3:], n=20)[-1]
+    times: dict[str | None, list[float]] = {label: [] for label in model.labels or [None]}
+    for seed in range(21):
+        for label, own in times.items():
+            start = time.perf_counter()
+            sound = model.generate(label=label, seed=seed)
+            own.append(1000 * (time.perf_counter() - start))
+    each = {label: statistics.median(own[1:]) for label, own in times.items()}
+    quickest, slowest = min(each, key=each.get), max(each, key=each.get)
     seconds = sound.shape[-1] / model.sampling_rate
     return (
-        f"{middle:.1f} ms ({late:.1f} at the 95th percentile) for {seconds:.2f} s at "
-        f"{model.sampling_rate} Hz"
+        f"{statistics.mean(each.values()):.1f} ms for {seconds:.2f} s at {model.sampling_rate} Hz, "
+        f"from {each[quickest]:.1f} ({quickest}) to {each[slowest]:.1f} ({slowest})"
     )
 
 
