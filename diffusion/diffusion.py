@@ -1,5 +1,6 @@
 """Joins a representation, a backbone and a process, and holds the only diffusion loss."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -77,6 +78,7 @@ class Diffusion(nn.Module):
         if (known := condition.known) is not None:
             level = torch.where(known, KNOWN_SIGMA, level)
             emphasis = emphasis * ~known / (~known).float().mean(-1, keepdim=True)
-        estimate = self.denoise(clean + level * noise, sigma, condition)
-        errors = (estimate - clean).square() * emphasis
-        return errors.mean((1, 2)) * weighting(sigma, self.process.scalings(sigma).c_out)
+        error = self.denoise(clean + level * noise, sigma, condition) - clean
+        # In this form the gradient keeps the error's layout, which that of a mean would not.
+        loss = (error * emphasis * error).sum((1, 2)) / math.prod(error.shape[1:])
+        return loss * weighting(sigma, self.process.scalings(sigma).c_out)

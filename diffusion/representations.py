@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from unhiss.audio.mel import LogMel
 from unhiss.audio.stft import Stft
 from unhiss.condition import Condition
+from unhiss.diffusion.attacks import power_of
 from unhiss.diffusion.phase import (
     LOW_BANDS_FIRST,
     LOW_BANDS_THOROUGHLY,
@@ -207,8 +208,8 @@ class Magnitudes(_Spectral):
         return (2 * self.channels - 1) * self.stft.bins, self.stft.frames(length)
 
     def _analyse(self, audio: Tensor, mel: Tensor | None) -> Tensor:
-        magnitudes = self.stft(_with_side(audio)).abs() / self._envelope(mel)
-        return rearrange(magnitudes**self.exponent, "b c f t -> b (c f) t")
+        power = power_of(self.stft(_with_side(audio))) / self._envelope(mel) ** 2
+        return rearrange(power ** (self.exponent / 2), "b c f t -> b (c f) t")
 
     def _synthesise(
         self, features: Tensor, length: int, mel: Tensor | None, given: Given | None

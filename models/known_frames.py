@@ -46,7 +46,12 @@ class KnownFrames(nn.Module):
         """
         if self.keys is None or self.queries is None:
             return mean, log_std
-        frames = x.shape[-1]
+        frames, rows = x.shape[-1], torch.arange(len(x), device=x.device)
+        if x.is_cpu:  # Most examples are given nothing. A GPU would have to wait to learn which.
+            rows = rows[known.flatten(1).any(1).expand(len(x))]
+        # [B, frames, features], as they lie in memory: mixing layouts is ten times slower.
+        parts = tokens, x.mT, known.expand(len(x), 1, -1), mean.mT
+        tokens, x, known, own_mean = (part.index_select(0, rows) for part in parts)
         keys, asked = (
             rearrange(head(tokens), "b n (p d) -> b (n p) d", p=self._frames_per_token)[:, :frames]
             for head in (self.keys, self.queries)
@@ -55,6 +60,8 @@ class KnownFrames(nn.Module):
         places = torch.arange(frames, device=x.device)
         nearness = -2 * (places[:, None] - places).abs().clamp(min=1).log()
         scores = (queries @ keys.mT / math.sqrt(_KEY_WIDTH) + nearness).where(known, -math.inf)
-        weights = torch.cat([own - math.log(_USUAL_REACH), scores], dim=-1).softmax(-1).mT
-        kept = weights[:, :1].to(mean.dtype)
-        return (x @ weights[:, 1:]).addcmul(mean, kept), log_std + narrowing.mT * (1 - kept)
+        weights = torch.cat([own - math.log(_USUAL_REACH), scores], dim=-1).softmax(-1)
+        kept = weights[..., :1].to(mean.dtype)
+        mean = mean.mT.index_copy(0, rows, (weights[..., 1:] @ x).addcmul(own_mean, kept))
+        narrowing = (narrowing * (1 - kept)).expand_as(own_mean)
+        return mean.mT, log_std.mT.index_add(0, rows, narrowing).mT

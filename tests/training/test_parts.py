@@ -22,17 +22,21 @@ def test_orthogonalising_keeps_singular_vectors_and_levels_singular_values(shape
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this PyTorch has no Muon")
 def test_muon_agrees_with_pytorchs_to_bf16_rounding():
-    gradients = torch.randn(5, 24, 40, generator=torch.Generator().manual_seed(0))
-    ours, theirs = (torch.nn.Parameter(torch.zeros(24, 40)) for _ in range(2))
-    reference = torch.optim.Muon([theirs], 0.01, 0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-    muon = Muon([ours], torch.float32)
-    for gradient in gradients:
-        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+    shapes = (40, 24), (24, 40), (24, 24), (24, 40), (32, 8)  # Some share a batch.
+    generator = torch.Generator().manual_seed(0)
+    ours, theirs = ([torch.nn.Parameter(torch.zeros(x)) for x in shapes] for _ in range(2))
+    reference = torch.optim.Muon(theirs, 0.01, 0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    muon = Muon(ours, torch.float32)
+    for _ in range(5):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn(one.shape, generator=generator)
+            other.grad = one.grad.clone()
         muon.step(torch.tensor(0.01), torch.tensor(True))
         reference.step()
-        ours.grad[0, 0] = torch.nan
+        ours[0].grad[0, 0] = torch.nan
         muon.step(torch.tensor(0.01), torch.tensor(False))  # Leaves no trace.
-    assert (ours - theirs).norm() < 0.02 * theirs.norm()
+    for one, other in zip(ours, theirs, strict=True):
+        assert (one - other).norm() < 0.02 * other.norm()
 
 
 @pytest.mark.parametrize("ranks", [1, 3, 8])

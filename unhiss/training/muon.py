@@ -13,14 +13,15 @@ _MOMENTUM = 0.9
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of [n, rows, columns] near 1, by five Newton-Schulz steps."""
-    is_tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if is_tall else matrices
-    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    """Bring the singular values of [n, rows, columns] near 1, by five Newton-Schulz steps.
+
+    Wide matrices are the quicker.
+    """
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
         gram = x @ x.mT
         x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.mT if is_tall else x
+    return x
 
 
 class Muon(torch.optim.Optimizer):
@@ -36,10 +37,14 @@ class Muon(torch.optim.Optimizer):
         by_shape = defaultdict(list)
         for parameter in self.param_groups[0]["params"]:
             by_shape[parameter.shape].append(parameter)
-        for shape, parameters in by_shape.items():
-            updates = orthogonalise(self._directions(parameters, is_finite).to(self._dtype))
-            updates = updates.float().contiguous().mul_(0.2 * max(shape) ** 0.5 * rate)
-            torch._foreach_sub_(parameters, updates.unbind())
+        # A shape and its transpose share one batch, as small products cost mostly their calls.
+        for wide in dict.fromkeys((min(shape), max(shape)) for shape in by_shape):
+            groups = [x for shape, x in by_shape.items() if shape in (wide, wide[::-1])]
+            stacks = [self._directions(group, is_finite).to(self._dtype) for group in groups]
+            updates = orthogonalise(torch.cat([x if x.shape[1:] == wide else x.mT for x in stacks]))
+            for group, own in zip(groups, updates.split(list(map(len, groups))), strict=True):
+                own = (own if group[0].shape == wide else own.mT).float().contiguous()
+                torch._foreach_sub_(group, own.mul_(0.2 * wide[1] ** 0.5 * rate).unbind())
 
     def _directions(self, parameters: list[Tensor], is_finite: Tensor) -> Tensor:
         for parameter in parameters:
