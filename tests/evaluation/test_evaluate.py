@@ -77,7 +77,8 @@ def test_two_folders_are_compared_and_copies_counted(tmp_path, write_audio):
 
 def test_a_sweeps_choice_is_used_for_its_step_unless_overridden(run, more_tones, capsys):
     source = f"generate.checkpoint={run}"
-    evaluate([source, f"evaluate.reference={more_tones}", *SMALL_SWEEP])
+    enough = "generate.n_samples=48"  # With 12, luck hides what the labels add.
+    evaluate([source, f"evaluate.reference={more_tones}", *SMALL_SWEEP[:-1], enough])
     record = json.loads((run / "evaluation" / "300" / "sweep_1.json").read_text())
     for trials in record["curves"].values():
         assert min(trials, key=lambda trial: trial["value"]).get("chosen")
