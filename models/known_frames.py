@@ -47,10 +47,11 @@ class KnownFrames(nn.Module):
         if self.keys is None or self.queries is None:
             return mean, log_std
         frames, rows = x.shape[-1], torch.arange(len(x), device=x.device)
+        known = known.expand(len(x), 1, -1)
         if x.is_cpu:  # Most examples are given nothing. A GPU would have to wait to learn which.
-            rows = rows[known.flatten(1).any(1).expand(len(x))]
+            rows = rows[known.flatten(1).any(1)]
         # [B, frames, features], as they lie in memory: mixing layouts is ten times slower.
-        parts = tokens, x.mT, known.expand(len(x), 1, -1), mean.mT
+        parts = tokens, x.mT, known, mean.mT
         tokens, x, known, own_mean = (part.index_select(0, rows) for part in parts)
         keys, asked = (
             rearrange(head(tokens), "b n (p d) -> b (n p) d", p=self._frames_per_token)[:, :frames]

@@ -34,12 +34,13 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, rate: Tensor, is_finite: Tensor) -> None:  # type: ignore[override]
         """Nothing changes unless `is_finite`. Both arguments stay on the device."""
-        by_shape = defaultdict(list)
-        for parameter in self.param_groups[0]["params"]:
-            by_shape[parameter.shape].append(parameter)
         # A shape and its transpose share one batch, as small products cost mostly their calls.
-        for wide in dict.fromkeys((min(shape), max(shape)) for shape in by_shape):
-            groups = [x for shape, x in by_shape.items() if shape in (wide, wide[::-1])]
+        batches: dict[tuple[int, ...], dict[torch.Size, list[Tensor]]] = defaultdict(dict)
+        for parameter in self.param_groups[0]["params"]:
+            shape = parameter.shape
+            batches[tuple(sorted(shape))].setdefault(shape, []).append(parameter)
+        for wide, by_shape in batches.items():
+            groups = list(by_shape.values())
             stacks = [self._directions(group, is_finite).to(self._dtype) for group in groups]
             updates = orthogonalise(torch.cat([x if x.shape[1:] == wide else x.mT for x in stacks]))
             for group, own in zip(groups, updates.split(list(map(len, groups))), strict=True):
