@@ -24,6 +24,9 @@ _FIRST_STEP, _LAST_STEP, _EASING_FRAMES = 0.003, 0.024, 12
 _PERIODS, _SHORTEST_WINDOW, _SHORTEST_BEND_WINDOW = 8, 0.018, 0.04
 _BLOCK = 32  # Samples over which a partial's level runs straight.
 _STIFFNESS_SCALE, _LEAST_STIFFNESS = 5, 1e-5
+# Only a piano's treble and struck bars are this stiff. Nobody bends those: what wavers is the
+# beating of strings in unison.
+_UNBENDABLE = 2e-3
 _FADED = 0.4  # Of the highest compressed level: about 27 dB down.
 _FADE_IN, _FADE_OUT = 0.001, 0.08
 
@@ -33,6 +36,8 @@ def hertz_of(note: float) -> float:
 
 
 class Harmonics(Compact):
+    VERSION = 2
+
     def __init__(self, rate: int, exponent: float) -> None:
         super().__init__(1, BEND_ROW + 2)
         self.rate, self.exponent = rate, exponent
@@ -43,7 +48,7 @@ class Harmonics(Compact):
     def analyse(self, audio: Tensor, note: float) -> Tensor:
         """[samples] from the attack on, at this MIDI pitch -> [features, frames]."""
         times, (hertz, stiffness) = self._times(len(audio)), self._fit(audio, hertz_of(note))
-        bend = self._bend(audio, times, hertz * _ratios(stiffness))
+        bend = self._bend(audio, times, hertz * _ratios(stiffness)) * (stiffness < _UNBENDABLE)
         window = max(_PERIODS / hertz, _SHORTEST_WINDOW)
         power, bins = self._power(audio, times, window)
         # Each bin's place among the partials, and whether it lies on one.
@@ -131,10 +136,14 @@ class Harmonics(Compact):
         stiffnesses = F.pad(torch.logspace(math.log10(2 * _LEAST_STIFFNESS), -1.7, 100), (1, 0))
         series = torch.stack([_ratios(float(x))[:24] for x in stiffnesses])
         places = firsts[:, None, None] * series / bins[1]
-        scores = (between_frames(spectrum, places) * (places < len(bins))).sum(-1)
-        if scores.max() < 1.05 * scores[:, 0].max():  # Bowed and blown notes are not stretched.
-            return float(firsts[scores[:, 0].argmax()]), 0.0
+        levels = between_frames(spectrum, places) * (places < len(bins))
+        scores = levels.sum(-1)
         first, stiffness = divmod(int(scores.argmax()), len(stiffnesses))
+        stretched, plain = levels[first, stiffness], levels[plain_first := scores[:, 0].argmax(), 0]
+        # Bowed and blown notes gain nothing by a stretch. A high string's first partial hides
+        # what its few others gain.
+        if stretched.sum() < 1.05 * plain.sum() and stretched[1:].sum() <= 1.15 * plain[1:].sum():
+            return float(firsts[plain_first]), 0.0
         return float(firsts[first]), float(stiffnesses[stiffness])
 
     def _bend(self, audio: Tensor, times: Tensor, partials: Tensor) -> Tensor:

@@ -71,6 +71,18 @@ def test_a_stiff_string_keeps_its_stretch_at_another_pitch():
         assert peak_hertz(audio, wanted) == pytest.approx(wanted, rel=0.003)
 
 
+def test_a_high_string_keeps_its_stretch_and_its_beating_is_no_bend():
+    space, hiss = Harmonics(RATE, 0.3), np.random.default_rng(0).normal(0, 1e-4, len(TIME))
+    # The sharper of two strings dies first, as at the top of a piano.
+    strings = tone(84.2, [0.5, 5e-4], 8e-3) * np.exp(-20 * TIME) + tone(84, [0.1, 1e-4], 8e-3)
+    frames = space.analyse(torch.tensor(strings + hiss).float(), 84.1)
+    audio = space.render(frames, len(TIME), 84)[0].numpy()
+    second = 2 * hertz_of(84) * (1.032 / 1.008) ** 0.5
+    assert peak_hertz(audio, second) == pytest.approx(second, rel=0.004)
+    for part in audio[:800], audio[-2000:]:
+        assert peak_hertz(part, hertz_of(84)) == pytest.approx(hertz_of(84), rel=0.001)
+
+
 def test_a_blend_ends_once_and_keeps_a_resonance_in_its_place():
     low, high = np.zeros((2, BEND_ROW + 2, 100), np.float32)
     low[15, :50], high[7, :90], low[BEND_ROW] = 1, 1, 0.1  # One frequency, an octave apart.
