@@ -66,6 +66,7 @@ def test_far_from_known_frames_a_guess_is_their_mean_and_is_released_at_the_high
     assert release[-1] == release.max() == 50
 
 
+@pytest.mark.filterwarnings("ignore:generate.inpaint has a span")
 @pytest.mark.parametrize("first", range(0, 60, 10))
 def test_any_timeline_has_its_length_keeps_its_input_and_fills_its_spans(first, monkeypatch):
     monkeypatch.setattr(StereoImage, "placed", lambda self, sound, there: sound)
@@ -120,6 +121,13 @@ def test_a_variation_departs_further_with_strength_and_can_change_its_label(mode
     assert distances[0] == 0 and all(a < b for a, b in itertools.pairwise(distances))
     assert (takes[1] - sound).norm() < 0.1 * sound.norm()  # Its phase stays too.
     assert pitch(takes[1]) < 400 and pitch(takes[3]) > 1800
+
+
+def test_a_span_past_the_end_is_said_to_end_there(model, recwarn):
+    model.generate(input=tone(), inpaint=[(0.1, 0.3)], seconds=0.3)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="up to 200 s, and the sound ends at 0.25 s"):
+        assert model.generate(input=tone(), inpaint=[(0.1, 200)]).shape[-1] == 2000
 
 
 def test_an_inpainted_click_is_gone_and_the_tone_goes_on(model):

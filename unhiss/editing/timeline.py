@@ -1,6 +1,7 @@
 """Which parts of a result are new, and which are the input's."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -57,6 +58,12 @@ class Timeline:
             raise InputError(
                 f"generate.inpaint has a span from {spans[-1][0]:g} s, and {source.name} ends at "
                 f"{given / rate:.6g} s. Give times in seconds."
+            )
+        if source and (end := max((x for _, x in spans), default=0)) > length / rate + FADE_SECONDS:
+            warnings.warn(
+                f"generate.inpaint has a span up to {end:g} s, and the sound ends at "
+                f"{length / rate:.6g} s, so the span ends there. generate.seconds makes it longer.",
+                stacklevel=1,
             )
         if source and strength is None and not (spans or settings.seconds or settings.loop):
             strength = USUAL_STRENGTH
