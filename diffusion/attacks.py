@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from unhiss.audio.stft import Stft
+from unhiss.audio.stft import Stft, power_of
 from unhiss.diffusion.filter_banks import broad_bank
 
 _STEP_SECONDS, _BANDS, _LOWEST_HZ = 0.006, 4, 400
@@ -61,7 +61,3 @@ class Attacks(nn.Module):
         padded = F.pad(power, (len(self.blur) // 2,) * 2, mode="replicate")
         blurred = padded.unfold(-1, len(self.blur), 1) @ self.blur
         return power ** (self._exponent / 2), blurred ** (self._exponent / 2)
-
-
-def power_of(spectrum: Tensor) -> Tensor:
-    return spectrum.real.square() + spectrum.imag.square()

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from unhiss.audio.stft import Stft
-from unhiss.diffusion.attacks import Attacks, power_of
+from unhiss.audio.stft import Stft, power_of
+from unhiss.diffusion.attacks import Attacks
 from unhiss.diffusion.filter_banks import banded, pitch_bank
 from unhiss.diffusion.panorama import SIDE_SHARE, Panorama, middle_and_side
 from unhiss.diffusion.phase import Given, mel_projection, retrieve_phase, steady_partials

@@ -10,8 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unhiss.audio.stft import Stft, usual_window
-from unhiss.diffusion.attacks import power_of
+from unhiss.audio.stft import Stft, power_of, usual_window
 from unhiss.diffusion.filter_banks import FilterBank, between_frames
 from unhiss.diffusion.representations import Compact
 from unhiss.runtime.recurrence import recur

@@ -10,8 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unhiss.audio.stft import Stft
-from unhiss.diffusion.attacks import power_of
+from unhiss.audio.stft import Stft, power_of
 from unhiss.diffusion.filter_banks import FilterBank
 from unhiss.diffusion.representations import Representation
 

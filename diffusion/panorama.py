@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unhiss.audio.stft import Stft
-from unhiss.diffusion.attacks import power_of
+from unhiss.audio.stft import Stft, power_of
 from unhiss.diffusion.filter_banks import broad_bank
 
 # One signal carries both channels. It has the middle's power and this share of the side's, so

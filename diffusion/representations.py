@@ -10,9 +10,8 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from unhiss.audio.mel import LogMel
-from unhiss.audio.stft import Stft
+from unhiss.audio.stft import Stft, power_of
 from unhiss.condition import Condition
-from unhiss.diffusion.attacks import power_of
 from unhiss.diffusion.phase import (
     LOW_BANDS_FIRST,
     LOW_BANDS_THOROUGHLY,

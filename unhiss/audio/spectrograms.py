@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from unhiss.audio.stft import Stft, usual_window
+from unhiss.audio.stft import Stft, power_of, usual_window
 
 SECONDS_DRAWN = 20  # Of a longer sound.
 _WIDTH, _HEIGHT, _CAPTION, _GAP = 200, 140, 20, 6
@@ -48,7 +48,7 @@ def spectrogram(audio: Tensor, rate: int, size: tuple[int, int] = (_WIDTH, _HEIG
     # A long sound has no room to show its attacks, and a longer window shows its notes.
     window = usual_window(rate) * (4 if audio.shape[-1] >= _LONG_SECONDS * rate else 1)
     stft = Stft(2 * window, max(1, audio.shape[-1] // width), window)
-    power = stft(audio).abs().square().mean(0)
+    power = power_of(stft(audio)).mean(0)
     # Rows are even in log(1 + f / 400 Hz), and each averages the bins that it covers.
     edges = np.expm1(np.linspace(0, math.log1p(rate / 800), height + 1)) * 800 / rate * window
     rows = [power[int(low) : max(int(high), int(low) + 1)].mean(0) for low, high in pairwise(edges)]

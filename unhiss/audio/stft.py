@@ -11,6 +11,11 @@ def usual_window(rate: int) -> int:
     return 2 ** round(math.log2(0.025 * rate))
 
 
+def power_of(spectrum: Tensor) -> Tensor:
+    """Several times as fast as the square of `abs`."""
+    return spectrum.real.square() + spectrum.imag.square()
+
+
 class Stft(nn.Module):
     """A Hann-windowed STFT whose frame k is centred on sample k * hop_length."""
 

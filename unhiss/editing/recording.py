@@ -11,7 +11,7 @@ from torch import Tensor
 
 from unhiss.audio.cutoff import find_cutoff
 from unhiss.audio.holes import CLIP_TOLERANCE
-from unhiss.audio.stft import Stft, usual_window
+from unhiss.audio.stft import Stft, power_of, usual_window
 from unhiss.data.decode import diagnose, read_blocks, refuse_unusable
 from unhiss.editing.sources import EXACT_FORMATS, Source
 
@@ -78,7 +78,7 @@ class Survey:
 
     def add_spectrum(self, block: Tensor) -> None:
         """Only frames that lie inside it count, unless it is a whole recording and has none."""
-        spectrum = self.stft(block).abs().square()
+        spectrum = power_of(self.stft(block))
         # A block's own ends would add highs that the recording does not have.
         has_more = spectrum.shape[-1] > 3 or self.length
         self._power += (spectrum[..., 1:-2] if has_more else spectrum).sum((0, 2))

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unhiss.audio.mel import LogMel
-from unhiss.audio.stft import Stft, usual_window
+from unhiss.audio.stft import Stft, power_of, usual_window
 
 COPY_LIKENESS = 0.98
 MOST_SECONDS = 3  # Of a sound that are looked for.
@@ -45,7 +45,7 @@ def course(audio: Tensor, rate: int) -> Tensor:
     stft = Stft(window, window // 3, window)
     highest = min(rate, _HIGHEST_RATE) / 2
     filters = LogMel(stft, rate, _COURSE_BANDS, 0, highest, "tacotron2").filters
-    levels = (filters @ stft(audio).abs().square()) ** 0.15
+    levels = (filters @ power_of(stft(audio))) ** 0.15
     reach = rate // stft.hop_length // 2
     changes = levels - F.avg_pool1d(levels, 2 * reach + 1, 1, reach, count_include_pad=False)
     return changes / levels.max().clamp(min=1e-20)

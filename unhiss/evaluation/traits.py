@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unhiss.audio.mono import signs_of
-from unhiss.audio.stft import Stft
+from unhiss.audio.stft import Stft, power_of
 
 _WINDOW_SECONDS, _HOP_SECONDS = 0.186, 0.05
 _RANGES_HZ = 100, 400, 1300, 4000
@@ -99,7 +99,7 @@ def _dynamics(magnitudes: Tensor, ranges: list[slice]) -> Tensor:
 
 def _stereo(spectra: Tensor, ranges: list[slice]) -> Tensor:
     left, right = spectra[:, 0], spectra[:, -1]
-    left, right, side = (x.abs().square().sum(-1) for x in (left, right, left - right))
+    left, right, side = (power_of(x).sum(-1) for x in (left, right, left - right))
     both = left + right + 1e-20
     widths = [(side[:, x].sum(1) / both[:, x].sum(1) / 2).sqrt() for x in ranges]
     return torch.stack([*widths, (left - right).sum(1).abs() / both.sum(1)], dim=1)

@@ -12,12 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unhiss.audio.stft import power_of
 from unhiss.condition import KNOWN_SIGMA, Condition
 from unhiss.conditioning.conditioning import Conditioning
 from unhiss.conditioning.request import Request
 from unhiss.configs.schema import Config
 from unhiss.data.loader import Batch
-from unhiss.diffusion.attacks import power_of
 from unhiss.diffusion.bands import Bands
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.inpainting import inpaint, reveal

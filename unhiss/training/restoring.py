@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unhiss.audio.stft import power_of
 from unhiss.condition import Condition
 from unhiss.data.loader import Batch
-from unhiss.diffusion.attacks import power_of
 from unhiss.diffusion.diffusion import Diffusion
 from unhiss.diffusion.masking import Masking
 from unhiss.training.objective import Objective

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from unhiss.audio.cutoff import cutoff_of
+from unhiss.audio.stft import power_of
 from unhiss.diffusion.masking import Masking
 from unhiss.editing import recording
 from unhiss.editing.timeline import eased
@@ -82,7 +83,7 @@ def _mean_spectrum(audio: Tensor, rate: int) -> Tensor:
 
     def step(number: int, total: Tensor) -> tuple[Tensor, None]:
         count = sizes.maximum(1, sizes.minimum(block, audio.shape[1] - number * block))
-        power = stft(audio.narrow(1, number * block, count)).abs().square().sum(0)
+        power = power_of(stft(audio.narrow(1, number * block, count))).sum(0)
         frames, is_all = torch.arange(power.shape[1]), stft.frames(audio.shape[1]) <= 3
         is_inner = (frames >= 1) & (frames < power.shape[1] - 2)
         return total + (power * (is_inner | is_all)).sum(1), None
