@@ -44,15 +44,29 @@ class KnownFrames(nn.Module):
         Untrained, a known frame counts by the inverse square of its distance. The two sides of a
         gap then count as in a straight line, and further from them more frames are averaged.
         """
-        if self.keys is None or self.queries is None:
+        if self.keys is None:
             return mean, log_std
-        frames, rows = x.shape[-1], torch.arange(len(x), device=x.device)
-        known = known.expand(len(x), 1, -1)
-        if x.is_cpu:  # Most examples are given nothing. A GPU would have to wait to learn which.
-            rows = rows[known.flatten(1).any(1)]
         # [B, frames, features], as they lie in memory: mixing layouts is ten times slower.
-        parts = tokens, x.mT, known, mean.mT
-        tokens, x, known, own_mean = (part.index_select(0, rows) for part in parts)
+        parts, log_std = (tokens, x.mT, known.expand(x.shape[0], 1, -1), mean.mT), log_std.mT
+        if not x.is_cpu:  # A GPU would have to wait to learn which examples are given anything.
+            mean, narrowing = self._attend(*parts)
+            return mean.mT, (log_std + narrowing).mT
+        rows = parts[2].flatten(1).any(1).nonzero()[:, 0]
+        given = (part.index_select(0, rows) for part in parts)
+        borrowed, narrowing = self._attend(*given)
+        log_std = log_std.index_add(0, rows, narrowing.expand_as(borrowed))
+        return mean.mT.index_copy(0, rows, borrowed).mT, log_std.mT
+
+    def _attend(
+        self,
+        tokens: Tensor,
+        x: Tensor,
+        known: Tensor,
+        mean: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """The new mean, and what to add to each frame's log deviation."""
+        assert self.keys is not None and self.queries is not None
+        frames = x.shape[1]
         keys, asked = (
             rearrange(head(tokens), "b n (p d) -> b (n p) d", p=self._frames_per_token)[:, :frames]
             for head in (self.keys, self.queries)
@@ -63,6 +77,4 @@ class KnownFrames(nn.Module):
         scores = (queries @ keys.mT / math.sqrt(_KEY_WIDTH) + nearness).where(known, -math.inf)
         weights = torch.cat([own - math.log(_USUAL_REACH), scores], dim=-1).softmax(-1)
         kept = weights[..., :1].to(mean.dtype)
-        mean = mean.mT.index_copy(0, rows, (weights[..., 1:] @ x).addcmul(own_mean, kept))
-        narrowing = (narrowing * (1 - kept)).expand_as(own_mean)
-        return mean.mT, log_std.mT.index_add(0, rows, narrowing).mT
+        return (weights[..., 1:] @ x).addcmul(mean, kept), narrowing * (1 - kept)

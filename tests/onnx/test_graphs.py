@@ -268,10 +268,11 @@ def test_a_vocoders_later_draws_are_normal_and_no_copies_of_earlier_ones():
     assert by_lag.abs().max() < 0.04
 
 
-def test_labels_guidance_and_any_length(new_model, export, from_noise, example, capsys):
+@pytest.mark.parametrize("inpainting", [True, False])
+def test_labels_guidance_and_any_length(new_model, export, from_noise, example, capsys, inpainting):
     model = new_model(
         "dataset.segment_length=2048 generate.sampler=heun generate.guidance=2 "
-        "generate.guidance_max_sigma=3 generate.autoguidance=1.5 model.inpainting=false"
+        f"generate.guidance_max_sigma=3 generate.autoguidance=1.5 model.inpainting={inpainting}"
     )
     graph = export(model)
     assert graph.facts["labels"] == ["high", "low"] and graph.facts["frames"] == 65
