@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 _FINEST = 0.016  # Of a band's frequency. A semitone is 0.06.
 _WIDENING_HZ = 7000  # Few notes lie above it, and bands widen there.
-_LARGE, _BLOCKS = 2**16, 6
+_LARGE, _BLOCKS = 2**14, 6
 
 
 class FilterBank(nn.Module):

@@ -26,7 +26,7 @@ LOW_BANDS_THOROUGHLY: Stages = ((8, 64), (4, 32), (2, 16), (1, 8))
 _SPREAD_OVER_BINS, _SPREAD_OVER_FRAMES = 0.256, 0.22
 _STEEPEST = 3.0  # Beside silence, the step of a log says nothing of where a sound lies.
 _ATTACK, _ATTACK_BINS = 0.7, 9  # The mean rise of so many logs in one frame.
-_DOUBLINGS = 11  # Partials start afresh every 2 ** this frames.
+_BLOCK, _DOUBLINGS = 8, 8  # Partials start afresh every _BLOCK * 2 ** _DOUBLINGS frames.
 # (the lowest bins' magnitudes [..., frames, bins], the share of iterations done) -> those to impose
 Steering = Callable[[Tensor, float], Tensor]
 
@@ -86,21 +86,22 @@ def retrieve_phase(
 
     def iterate(number: int, state: tuple[Tensor, Tensor]) -> tuple[tuple[Tensor, Tensor], None]:
         spectrum, previous = state
-        consistent = frames.analyse(frames.overlap(spectrum))
-        momentum = _MOMENTUM * (number > 0)
-        ahead = torch.view_as_real(previous).lerp_(torch.view_as_real(consistent), 1 + momentum)
+        audio = frames.overlap(spectrum)
+        # The STFT is linear, and the audio has a quarter of its values.
+        ahead = frames.analyse(previous.lerp(audio, 1 + _MOMENTUM * (number > 0)))
         if guess is not None:
-            ahead = ahead.add(torch.view_as_real(guess[..., : frames.bins]), alpha=_PULL)
-        size = torch.add(*(ahead * ahead).unbind(-1)).clamp_(min=1e-24).sqrt_()
+            ahead = ahead.add(guess[..., : frames.bins], alpha=_PULL)
+        parts = torch.view_as_real(ahead)
+        size = torch.add(*(parts * parts).unbind(-1)).add_(1e-24).sqrt_()
         target = steer(size, (done + number) / total) if steer else wanted[..., : frames.bins]
-        return (torch.view_as_complex(ahead) * (target / size), consistent), None
+        return (ahead.mul_(target / size), audio), None
 
     for divisor, iterations in stages:
         frames = _Frames(stft, divisor, magnitudes.shape[-1], length, given, tie)
-        low = whole[..., : frames.bins]
-        (spectrum, _), _ = recur(iterations, iterate, (low, low.contiguous()))
+        silence = wanted.new_zeros(*wanted.shape[:-2], *frames.gain.shape)
+        (spectrum, _), _ = recur(iterations, iterate, (whole[..., : frames.bins], silence))
         whole[..., : frames.bins], done = spectrum, done + iterations
-    return frames.overlap(whole)[..., frames.start : frames.start + length]
+    return frames.overlap(whole).flatten(-2)[..., frames.start : frames.start + length]
 
 
 def steady_partials(stft: Stft, magnitudes: Tensor, given: Given | None = None) -> Tensor:
@@ -133,14 +134,16 @@ def _turns(stft: Stft, magnitudes: Tensor, given: Given | None) -> Tensor:
     in_frame = per_bin.cumsum(-1).sub(per_bin, alpha=0.5)
 
     places = torch.arange(logs.numel(), dtype=torch.int32, device=logs.device).view_as(logs)
-    uphill = tilt.sign() * (below.maximum(above) - logs).sign().clamp(min=0)
+    # Signs, as clamps are several times as fast.
+    uphill = (1e30 * tilt).clamp_(-1, 1) * (1e30 * (below.maximum(above) - logs)).clamp_(0, 1)
     peaks = places + uphill.int()
     peaks = _at(peaks, peaks)
     rise = F.pad(rise, (_ATTACK_BINS // 2,) * 2)
-    rise = functools.reduce(torch.add, (rise[..., k : k + bins] for k in range(_ATTACK_BINS)))
+    rise = rise[..., :-2] + rise[..., 1:-1] + rise[..., 2:]
+    rise = functools.reduce(torch.add, (rise[..., k : k + bins] for k in range(0, _ATTACK_BINS, 3)))
     is_attack = rise > _ATTACK * _ATTACK_BINS
     frames = torch.arange(logs.shape[-2], device=logs.device)
-    goes_on = ~_at(is_attack, peaks) & (frames % 2**_DOUBLINGS > 0)[:, None]
+    goes_on = ~_at(is_attack, peaks) & (frames % (_BLOCK * 2**_DOUBLINGS) > 0)[:, None]
     to_peak = _at(per_frame - in_frame, peaks) + _at(uphill, peaks).abs() * _chance(frames, bins)
     steps = in_frame.addcmul(to_peak, goes_on)
     if given:
@@ -151,18 +154,35 @@ def _turns(stft: Stft, magnitudes: Tensor, given: Given | None) -> Tensor:
         known = stft(given.audio).angle().mT / (2 * torch.pi)
         known = F.pad(known, (0, 0, 0, frames.shape[0] - known.shape[-2]))
         steps, goes_on = known.where(is_known, steps), goes_on & ~is_known
-    return _summed_back(steps.frac(), (peaks - bins + 1) * goes_on)
+    return _summed_back(steps.frac(), peaks, goes_on)
 
 
-def _summed_back(steps: Tensor, parents: Tensor) -> Tensor:
-    """Each step plus all of its ancestors. `parents` are flat places from 1, or 0 for none.
+def _summed_back(steps: Tensor, peaks: Tensor, goes_on: Tensor) -> Tensor:
+    """[..., frames, bins]: each step plus, where it `goes_on`, its peak's sum in the frame before.
 
-    Each round doubles the reach of every sum (Wyllie's pointer jumping).
+    `peaks` are flat places. All blocks of frames are walked side by side, once for what each adds
+    and once more from its true start. Between the two, each round doubles the number of blocks
+    that a sum reaches back over (Wyllie's pointer jumping).
     """
-    sums, parents = F.pad(steps.flatten(), (1, 0)), F.pad(parents.flatten(), (1, 0))
+    *rows, count, bins = steps.shape
+    blocks = -(-count // _BLOCK)
+    frames = torch.arange(math.prod(rows) * count, device=steps.device).view(*rows, count, 1)
+    block_before = frames // count * blocks + (frames % count - 1) // _BLOCK
+    parents = (peaks + ((block_before - frames) * bins + 1).int()) * goes_on
+
+    def side_by_side(x: Tensor) -> tuple[Tensor, ...]:
+        """For each frame of a block, its values in all blocks. Place 0 stands for no parent."""
+        x = F.pad(x, (0, 0, 0, blocks * _BLOCK - count)).view(-1, _BLOCK, bins)
+        return F.pad(x.transpose(0, 1).flatten(1), (1, 0)).unbind()
+
+    walk = list(zip(side_by_side(steps), side_by_side(parents), strict=True))
+    sums, origins = walk[0]
+    for step, parent in walk[1:]:
+        sums, origins = step + _at(sums, parent), _at(origins, parent)
     for _ in range(_DOUBLINGS):
-        sums, parents = sums + _at(sums, parents), _at(parents, parents)
-    return sums[1:].view_as(steps)
+        sums, origins = sums + _at(sums, origins), _at(origins, origins)
+    found = [(sums := step + _at(sums, parent))[1:].view(-1, 1, bins) for step, parent in walk]
+    return torch.cat(found, 1).view(*rows, blocks * _BLOCK, bins)[..., :count, :]
 
 
 def _at(values: Tensor, places: Tensor) -> Tensor:
@@ -171,8 +191,13 @@ def _at(values: Tensor, places: Tensor) -> Tensor:
 
 def _chance(frames: Tensor, bins: int) -> Tensor:
     """[frames, bins] of random turns that are always the same. Two tables make a long period."""
-    table = torch.rand(61 + 67, bins, generator=torch.Generator().manual_seed(0)).to(frames.device)
-    return table[frames % 61] + table[61 + frames % 67]
+    table = _random_table(61 + 67, bins).to(frames.device)
+    return table.index_select(0, frames % 61) + table.index_select(0, 61 + frames % 67)
+
+
+@functools.cache
+def _random_table(*shape: int) -> Tensor:
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
 
 
 def _polar(magnitudes: Tensor, turns: Tensor) -> Tensor:
@@ -240,7 +265,7 @@ def mel_projection(
 
 
 class _Frames:
-    """`stft` and its inverse on padded audio at 1 / `divisor` of the rate, set up once."""
+    """`stft` and its inverse at 1 / `divisor` of the rate, on padded audio [..., hops, hop]."""
 
     def __init__(
         self,
@@ -257,30 +282,33 @@ class _Frames:
         self._window = F.pad(stft.window, (spare // 2, spare - spare // 2))[::divisor].contiguous()
         self._parts = self._window.split(self._hop)
         weights = self._add(self._window.expand(count, -1))
-        inside = slice(self.start, self.start + length // divisor)
-        self._gain = torch.zeros_like(weights)
-        self._gain[inside] = 1 / weights[inside].clamp(min=1e-3)
+        is_inside = self._in_hops(weights.new_ones(length // divisor), weights.shape[0])
+        self.gain = is_inside / weights.clamp(min=1e-3)
         self._tie, self._given = tie, None
         if given:
             audio, kept = given.audio[..., :length], min(length, len(given.weight)) // divisor
             if divisor > 1:  # Mirrored, so that its end does not ring.
                 mirrored = torch.cat([audio, audio.flip(-1)], dim=-1)
                 audio = torch.fft.irfft(torch.fft.rfft(mirrored), 2 * kept)[..., :kept]
-            self._given = audio, given.weight[::divisor][:kept]
+            hops = -(-(self.start + kept) // self._hop)
+            self._given = [self._in_hops(x, hops) for x in (audio, given.weight[::divisor][:kept])]
 
     def analyse(self, padded: Tensor) -> Tensor:
-        frames = padded.unfold(-1, self._size, self._hop)[..., : self._count, :]
+        frames = padded.flatten(-2).unfold(-1, self._size, self._hop)[..., : self._count, :]
         return torch.fft.rfft(frames * self._window)
 
     def overlap(self, spectrum: Tensor) -> Tensor:
-        padded = self._add(torch.fft.irfft(spectrum, self._size))
-        padded *= self._gain
+        padded = self._add(torch.fft.irfft(spectrum, self._size)).mul_(self.gain)
         if self._tie is not None:
-            padded = self._tie @ padded
+            padded = (self._tie @ padded.flatten(-2)).view_as(padded)
         if self._given:
             audio, weight = self._given
-            padded[..., self.start :][..., : len(weight)].lerp_(audio, weight)
+            padded[..., : weight.shape[0], :].lerp_(audio, weight)
         return padded
+
+    def _in_hops(self, audio: Tensor, hops: int) -> Tensor:
+        padded = F.pad(audio, (self.start, hops * self._hop - self.start - audio.shape[-1]))
+        return padded.unflatten(-1, (hops, self._hop))
 
     def _add(self, frames: Tensor) -> Tensor:
         """Window and overlap them."""
@@ -288,4 +316,4 @@ class _Frames:
         for delay, window in enumerate(self._parts):
             part = frames.narrow(-1, delay * self._hop, width := window.shape[0])
             total[..., delay : delay + self._count, :width].addcmul_(part, window)
-        return total.flatten(-2)
+        return total

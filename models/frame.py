@@ -136,8 +136,8 @@ class FrameNetwork(nn.Module):
             real, imaginary = x.chunk(2, dim=1)
             level = torch.log1p(real**2 + imaginary**2)
             x = torch.cat([x, level], dim=1)
-        x = F.pad(x, (0, -frames % self.frames_per_token))
-        tokens = self.embed(rearrange(x, "b f (n p) -> b n (p f)", p=self.frames_per_token))
+        x = F.pad(x.mT, (0, 0, 0, -frames % self.frames_per_token))
+        tokens = self.embed(rearrange(x, "b (n p) f -> b n (p f)", p=self.frames_per_token))
         tokens = add_sequence(tokens, condition.sequence, self.sequence)
         tokens = tokens + self.positions[: tokens.shape[1]]
         if self.known is not None and known is not None:

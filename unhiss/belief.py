@@ -1,8 +1,9 @@
 """From a Gaussian belief about a clean value, and its noisy version, to a network's answer."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+_MOST_LOG_ODDS = 50  # Beyond it, the gradient would overflow.
 
 
 def share_of_input(log_odds: Tensor, samples: bool) -> Tensor:
@@ -11,4 +12,6 @@ def share_of_input(log_odds: Tensor, samples: bool) -> Tensor:
     Bayes' rule gives the expected value. The root of that share keeps the belief's variance: it is
     where the sampling ODE ends, and so what a network that `samples` in one call must give.
     """
-    return (F.logsigmoid(log_odds) / 2).exp() if samples else torch.sigmoid(log_odds)
+    if not samples:
+        return torch.sigmoid(log_odds)
+    return (1 + (-log_odds).clamp(max=_MOST_LOG_ODDS).exp()).rsqrt()

@@ -22,14 +22,16 @@ def without_iterations(magnitudes, given=None):
     return STFT.inverse(steady_partials(STFT, magnitudes, given), LENGTH)
 
 
-def test_doubling_sums_the_same_as_walking_back():
+@pytest.mark.parametrize("frames", [1, 8, 9, 2045])
+def test_blocks_and_doubling_sum_the_same_as_walking_back(frames):
     torch.manual_seed(0)
-    steps, parents = torch.rand(1500, dtype=torch.float64), torch.zeros(1500, dtype=torch.int32)
-    parents[1:] = torch.arange(1, 1500) - (torch.rand(1499) < 0.1).int()
-    walked = [0.0]
-    for step, parent in zip(steps.tolist(), parents.tolist(), strict=True):
-        walked.append(step + walked[parent])
-    assert _summed_back(steps, parents).tolist() == pytest.approx(walked[1:])
+    steps, peaks = torch.rand(2, frames, 5, dtype=torch.float64), torch.randint(5, (2, frames, 5))
+    goes_on = torch.rand(2, frames, 5) > torch.tensor([0.1, 0])[:, None, None]
+    goes_on[:, 0], walked = False, steps.clone()
+    for k in range(1, frames):
+        walked[:, k] += walked[:, k - 1].gather(1, peaks[:, k]) * goes_on[:, k]
+    places = peaks + 5 * torch.arange(2 * frames).view(2, frames, 1)
+    torch.testing.assert_close(_summed_back(steps, places.int(), goes_on), walked)
 
 
 def test_a_gliding_voice_is_all_but_consistent_before_any_iteration():

@@ -88,7 +88,8 @@ class LogMel(nn.Module):
     def envelope(self, mel: Tensor) -> Tensor:
         """The smooth spectrum [..., bins, frames] that runs through each band's mean magnitude."""
         areas = self.filters.sum(1)
-        return (self.shares / torch.where(areas > 0, areas, 1.0)) @ self.bands(mel)
+        # Frame after frame in memory, as spectra are.
+        return (self.bands(mel).mT @ (self.shares / torch.where(areas > 0, areas, 1.0)).T).mT
 
     def convert(self, mel: Tensor, source: "LogMel") -> Tensor:
         """`source`'s values in this style. It is exact if both styles have the same `scale`."""

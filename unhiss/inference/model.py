@@ -140,7 +140,9 @@ class Model:
             f"Returning {plan.count} sounds of {plan.length / plan.rate:,.1f} s",
             "Lower n_samples or seconds, or use stream, or generate.py, which writes as it goes.",
         )
-        return torch.stack([x.audio for one in plans for x in self._pipeline.samples(one.request)])
+        with torch.inference_mode():  # A short sound's time goes to the upkeep of small tensors.
+            sounds = [x.audio for one in plans for x in self._pipeline.samples(one.request)]
+        return torch.stack(sounds)  # Out here, it is a tensor that the caller may change.
 
     @float32_by_default()
     def stream(self, n_samples: int = 1, **arguments: Any) -> Iterator[Tensor]:

@@ -241,7 +241,7 @@ _IN_OTHER_TERMS: dict[str, Callable[..., Any]] = {
     "log2": lambda x: x.log() / math.log(2),
     "log10": lambda x: x.log() / math.log(10),
     "exp2": lambda x: 2**x,
-    "frac": lambda x: x - x.abs().floor() * x.sign(),
+    "frac": lambda x: x - x.long(),
     "hypot": lambda a, b: (a * a + b * b).sqrt(),
     "isfinite": lambda x: x.abs() < math.inf,
     "isinf": lambda x: x.abs() == math.inf,

@@ -102,13 +102,15 @@ def _reshape(x: Tensor, *asked: Any) -> Traced:
             match = next((k for k, own in enumerate(left) if sizes.is_same(own, size)), None)
             divisors.append(size) if match is None else left.pop(match)
         shape[free[0]] = math.prod(left) // math.prod(divisors)
-    if len(shape) == x.ndim and all(map(sizes.is_same, x.shape, shape)):
-        return x
+    for value in filter(None, (x.value, x.value.unreshaped)):
+        if len(shape) == len(value.shape) and all(map(sizes.is_same, value.shape, shape)):
+            return Traced.of(value)
     order = _order_after(x, shape)
     name = stored(x) if order is None else x.value.name
     before = x.shape if order is None else [x.shape[k] for k in x.value.order]
     after = shape if order is None else [shape[k] for k in order]
-    return made(_reshaped_name(name, before, after), x.dtype, shape, order)
+    result = made(_reshaped_name(name, before, after), x.dtype, shape, order)
+    return Traced.of(result.value._replace(unreshaped=x.value))
 
 
 def _order_after(x: Traced, shape: list[Size]) -> list[int] | None:
@@ -157,7 +159,8 @@ def _squeeze(x: Tensor, dim: int) -> Tensor:
 
 @view_rule("permute")
 def _permute(x: Traced, *dims: Any) -> Traced:
-    axes = [k % x.ndim for k in leaves(dims)]
+    if (axes := [k % x.ndim for k in leaves(dims)]) == sorted(axes):
+        return x
     order = [axes.index(k) for k in x.value.order]
     return made(x.value.name, x.dtype, [x.shape[k] for k in axes], order)
 

@@ -39,6 +39,7 @@ class Value(NamedTuple):
     order: tuple[int, ...]  # Its axes, as they follow each other in memory.
     parts: tuple["Value", "Value"] | None = None  # Real and imaginary, also of a `view_as_real`.
     terms: Any = None  # What is known of a size.
+    unreshaped: "Value | None" = None  # What it was reshaped from, maybe at a transpose's cost.
 
 
 class _View(NamedTuple):

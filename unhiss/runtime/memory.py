@@ -1,5 +1,6 @@
 """Refusing what cannot fit. A system hands out memory that it lacks, and then kills the process."""
 
+import functools
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from unhiss.errors import InputError
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
+@functools.cache
 def total_memory() -> int:
     """In bytes, with swap."""
     limits = [psutil.virtual_memory().total]
