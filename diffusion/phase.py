@@ -20,7 +20,7 @@ _PULL = 0.05  # Towards a first guess, from which momentum alone would let the p
 Stages = Sequence[tuple[int, int]]
 WHOLE_BAND: Stages = ((1, 64),)
 # A voice's low harmonics take longest to settle.
-LOW_BANDS_FIRST: Stages = ((8, 20), (4, 12), (2, 4), (1, 2))
+LOW_BANDS_FIRST: Stages = ((8, 12), (4, 12), (1, 2))
 LOW_BANDS_THOROUGHLY: Stages = ((8, 64), (4, 32), (2, 16), (1, 8))
 # A Hann window of n samples slopes about as exp(-pi t^2 / (spread n^2)) does.
 _SPREAD_OVER_BINS, _SPREAD_OVER_FRAMES = 0.256, 0.22
@@ -41,7 +41,7 @@ class Given(NamedTuple):
 
 def quick_stages(stft: Stft) -> Stages:
     """For a free sound. With a usual window, an FFT of 256 holds about the lowest 5 kHz."""
-    return [(max(1, stft.filter_length // size), n) for size, n in ((256, 18), (512, 4))] + [(1, 4)]
+    return [(max(1, stft.filter_length // size), n) for size, n in ((256, 10), (512, 3))] + [(1, 2)]
 
 
 def retrieve_phase(
@@ -134,8 +134,7 @@ def _turns(stft: Stft, magnitudes: Tensor, given: Given | None) -> Tensor:
     in_frame = per_bin.cumsum(-1).sub(per_bin, alpha=0.5)
 
     places = torch.arange(logs.numel(), dtype=torch.int32, device=logs.device).view_as(logs)
-    # Signs, as clamps are several times as fast.
-    uphill = (1e30 * tilt).clamp_(-1, 1) * (1e30 * (below.maximum(above) - logs)).clamp_(0, 1)
+    uphill = tilt.sign() * (below.maximum(above) - logs).sign().clamp(min=0)
     peaks = places + uphill.int()
     peaks = _at(peaks, peaks)
     rise = F.pad(rise, (_ATTACK_BINS // 2,) * 2)
