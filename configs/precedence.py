@@ -33,7 +33,7 @@ def settle(
 
     The order is what was typed, the user's YAML, a sweep, the checkpoint, and `defaults`.
     """
-    names = [name for name in KEYS if is_sampling_key(name) and stored.uses(name)]
+    names = (name for name in KEYS if is_sampling_key(name) and stored.uses(name))
     values = {name: defaults.get(name) for name in names} if defaults else {}
     values |= {name: stored.get(name) for name in KEPT_FROM_TRAINING}
     for layer in from_sweep, from_files, typed:

@@ -1,6 +1,7 @@
 """`experiment=distill`."""
 
 import collections
+import dataclasses
 import shutil
 
 import pytest
@@ -71,6 +72,18 @@ def test_a_step_is_one_network_call_also_from_an_export(student, tmp_path):
     assert not torch.allclose(sound, model.generate(label="high"), atol=0.1)
     with pytest.raises(unhiss.InputError, match=r"guidance=1\.5 folded in"):
         exported.generate(guidance=3)
+
+
+def test_weights_that_are_cast_once_sound_the_same_and_leave_exports_whole(student, tmp_path):
+    model, plain = (unhiss.load(student, precision=x, device="cpu") for x in ("bf16", "fp32"))
+    model._diffusion.backbone.register_forward_hook(lambda *_: calls.append(1))
+    calls, sound = [], model.generate(2)
+    assert not calls and not sound.is_inference()
+    model._pipeline = dataclasses.replace(model._pipeline, in_bf16=None)
+    assert torch.equal(sound, model.generate(2)) and calls
+    model.export(tmp_path / "fast.safetensors")
+    exported = unhiss.load(tmp_path / "fast.safetensors", precision="fp32", device="cpu")
+    assert torch.equal(exported.generate(), plain.generate())
 
 
 def test_it_resumes_exactly_when_its_teacher_has_gone(trained, tmp_path):

@@ -35,7 +35,7 @@ from unhiss.inference.writing import Take, write_batch
 from unhiss.paths import user_path
 from unhiss.plugins import load_plugins
 from unhiss.registry import OPTIONS
-from unhiss.runtime.devices import choose_device, prepare_process
+from unhiss.runtime.devices import choose_device, choose_precision, prepare_process
 from unhiss.runtime.dtype import float32_by_default
 from unhiss.runtime.memory import check_memory
 from unhiss.storage.checkpoint import Checkpoint, Weights
@@ -75,6 +75,9 @@ class Model:
         diffusion.to(device).eval().requires_grad_(False)
         prepare_process(device)
         self._pipeline = Pipeline.of(config, diffusion, conditioning, checkpoint.early_state_dict)
+        is_student = config.model.distilled and config.model.backbone == "frame"
+        if is_student and choose_precision(config.generate.precision, device) == "bf16":
+            self._pipeline = self._pipeline.with_weights_cast()
         self.labels = tuple(checkpoint.labels)
         self.sampling_rate = self._pipeline.audio.sampling_rate
         self.kind = kind_of(config)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unhiss.assembly.build import clip_length
 from unhiss.assembly.compiling import compile_if, is_long
@@ -64,6 +64,7 @@ class Pipeline:
     audio: AudioFormat
     clip_length: int
     is_normalised: bool
+    in_bf16: Diffusion | None = None  # `diffusion`, with the casts of autocast already made.
 
     @classmethod
     def of(
@@ -71,6 +72,14 @@ class Pipeline:
     ) -> "Pipeline":
         audio, is_normalised = AudioFormat.of(config.settings()), config.dataset.normalize
         return cls(diffusion, conditioning, early, audio, clip_length(config), is_normalised)
+
+    def with_weights_cast(self) -> "Pipeline":
+        """For weights that no longer change. Casting them at each step is a tenth of a drum hit."""
+        in_bf16 = copy.deepcopy(self.diffusion)
+        for layer in in_bf16.backbone.modules():
+            if isinstance(layer, nn.Linear):
+                layer.bfloat16()
+        return dataclasses.replace(self, in_bf16=in_bf16)
 
     def request(self, config: Config) -> Request:
         """What `config` asks for, short of `generate.input`."""
@@ -156,7 +165,7 @@ class Pipeline:
 
         def prepare(weights: Weights | None) -> Diffusion:
             if weights is None and device == own and not (is_long_job or request.compile is True):
-                return diffusion
+                return self.in_bf16 if self.in_bf16 and precision == "bf16" else diffusion
             replica = copy.deepcopy(diffusion).to(device)
             if weights is not None:
                 replica.backbone.load_state_dict(weights)
