@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unhiss.audio.hops import hops_of, overlapped, spectra_of
 from unhiss.audio.mel import LogMel
 from unhiss.audio.stft import Stft
 from unhiss.diffusion.filter_banks import FilterBank, banded
@@ -101,7 +102,8 @@ def retrieve_phase(
         silence = wanted.new_zeros(*wanted.shape[:-2], *frames.gain.shape)
         (spectrum, _), _ = recur(iterations, iterate, (whole[..., : frames.bins], silence))
         whole[..., : frames.bins], done = spectrum, done + iterations
-    return frames.overlap(whole).flatten(-2)[..., frames.start : frames.start + length]
+    audio = frames.overlap(whole).flatten(-2)
+    return F.pad(audio, (-frames.start, frames.start + length - audio.shape[-1]))
 
 
 def steady_partials(stft: Stft, magnitudes: Tensor, given: Given | None = None) -> Tensor:
@@ -276,11 +278,10 @@ class _Frames:
         tie: Tensor | None,
     ) -> None:
         self._size, self._hop = stft.filter_length // divisor, stft.hop_length // divisor
-        self.start, self.bins, self._count = self._size // 2, self._size // 2 + 1, count
+        self.start, self.bins = self._size // 2, self._size // 2 + 1
         spare = stft.filter_length - len(stft.window)
         self._window = F.pad(stft.window, (spare // 2, spare - spare // 2))[::divisor].contiguous()
-        self._parts = self._window.split(self._hop)
-        weights = self._add(self._window.expand(count, -1))
+        weights = overlapped(self._window.expand(count, -1), self._window, self._hop)
         is_inside = self._in_hops(weights.new_ones(length // divisor), weights.shape[0])
         self.gain = is_inside / weights.clamp(min=1e-3)
         self._tie, self._given = tie, None
@@ -289,15 +290,14 @@ class _Frames:
             if divisor > 1:  # Mirrored, so that its end does not ring.
                 mirrored = torch.cat([audio, audio.flip(-1)], dim=-1)
                 audio = torch.fft.irfft(torch.fft.rfft(mirrored), 2 * kept)[..., :kept]
-            hops = -(-(self.start + kept) // self._hop)
+            hops = torch.sym_min(-(-(self.start + kept) // self._hop), weights.shape[0])
             self._given = [self._in_hops(x, hops) for x in (audio, given.weight[::divisor][:kept])]
 
     def analyse(self, padded: Tensor) -> Tensor:
-        frames = padded.flatten(-2).unfold(-1, self._size, self._hop)[..., : self._count, :]
-        return torch.fft.rfft(frames * self._window)
+        return spectra_of(padded, self._window)
 
     def overlap(self, spectrum: Tensor) -> Tensor:
-        padded = self._add(torch.fft.irfft(spectrum, self._size)).mul_(self.gain)
+        padded = hops_of(spectrum, self._window, self._hop).mul_(self.gain)
         if self._tie is not None:
             padded = (self._tie @ padded.flatten(-2)).view_as(padded)
         if self._given:
@@ -308,11 +308,3 @@ class _Frames:
     def _in_hops(self, audio: Tensor, hops: int) -> Tensor:
         padded = F.pad(audio, (self.start, hops * self._hop - self.start - audio.shape[-1]))
         return padded.unflatten(-1, (hops, self._hop))
-
-    def _add(self, frames: Tensor) -> Tensor:
-        """Window and overlap them."""
-        total = frames.new_zeros(*frames.shape[:-2], self._count + len(self._parts), self._hop)
-        for delay, window in enumerate(self._parts):
-            part = frames.narrow(-1, delay * self._hop, width := window.shape[0])
-            total[..., delay : delay + self._count, :width].addcmul_(part, window)
-        return total

@@ -115,3 +115,23 @@ def test_a_branch_that_holds_for_every_input_is_taken():
     model = traced(lambda x: x.exp() if x[..., 2:].shape[-1] + 2 == x.shape[-1] >= 5 else x.sin())
     operators = {node.op_type for node in model.graph.node}
     assert "Exp" in operators and "Sin" not in operators
+
+
+@pytest.mark.parametrize(
+    "size, hop",
+    [(64, 16), (128, 32), (128, 48), (128, 100), (225, 45), (800, 200), (2048, 128), (4096, 1024)],
+)
+def test_an_stft_and_its_inverse_at_sizes_that_convolve_and_that_do_not(size, hop, open_graph):
+    stft = Stft(size, hop, size - 2)
+
+    def there_and_back(x):
+        spectrum = stft(x)
+        back = stft.inverse(spectrum * (1 + 2j), x.shape[-1] - hop)
+        return torch.cat([torch.view_as_real(spectrum).flatten() / size**0.5, back.flatten()])
+
+    inputs = {"x": Port([Axis("batch"), 2, Axis("length", size)])}
+    session = open_graph(traced(there_and_back, inputs).SerializeToString())
+    for batch, length in (1, 2 * size), (3, 5 * size + 7):
+        x = torch.randn(batch, 2, length, generator=torch.Generator().manual_seed(0))
+        actual = torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+        torch.testing.assert_close(actual, there_and_back(x), atol=1e-4, rtol=0)
