@@ -7,7 +7,7 @@ from unhiss.audio.stft import Stft, power_of
 from unhiss.diffusion.attacks import Attacks
 from unhiss.diffusion.filter_banks import banded, pitch_bank
 from unhiss.diffusion.panorama import SIDE_SHARE, Panorama, middle_and_side
-from unhiss.diffusion.phase import Given, mel_projection, retrieve_phase, steady_partials
+from unhiss.diffusion.phase import Given, mel_projection, retrieve_phase, steady_partials, steered
 from unhiss.diffusion.representations import Compact
 
 _STAGES = ((8, 16), (4, 6), (2, 3), (1, 1))
@@ -88,16 +88,7 @@ class Bands(Compact):
         audio = retrieve_phase(self.stft, magnitudes, length, _STAGES, steer, given, start=start)
         # The long window and the short one take turns, and a phase that suits both is left.
         for _ in range(_ATTACK_ROUNDS):
-            start = self.stft(self.attacks.impose(audio, attacks))
-            audio = retrieve_phase(
-                self.stft,
-                magnitudes,
-                length,
-                ((1, 1),),
-                lambda x, _: steer(x, 1.0),
-                given,
-                start=start,
-            )
+            audio = steered(self.stft, self.attacks.impose(audio, attacks), steer, given)
         audio = self.attacks.impose(audio, attacks)
         return self.panorama.spread(audio, image) if self.panorama else audio
 

@@ -27,7 +27,7 @@ class Panorama(nn.Module):
         self.stft, self.bank = stft, broad_bank(rate, stft.filter_length, _BANDS, _LOWEST_HZ)
         # An all-pass filter with a delay of 6 ms in the bass, and under 1 ms above 2 kHz. Each
         # partial gets a place of its own, as it does in a room, and attacks stay whole.
-        hertz = torch.arange(stft.bins) * rate / stft.filter_length
+        hertz = torch.arange(stft.bins)[:, None] * rate / stft.filter_length
         self.register_buffer("turn", math.pi / 2 - 12 * torch.log1p(hertz / 300), persistent=False)
 
     def measure(self, spectrum: Tensor) -> Tensor:
@@ -46,9 +46,10 @@ class Panorama(nn.Module):
         gain = (cos**2 + SIDE_SHARE * sin**2).rsqrt()
         parts = cos, sin * correlation, sin * (1 - correlation**2).sqrt()
         middle, panned, diffuse = (self.bank.shares @ (gain * part) for part in parts)
-        side = panned + torch.polar(diffuse, self.turn[:, None])
-        spectrum = self.stft(carrier) * torch.stack([middle + side, middle - side], dim=1)
-        return self.stft.inverse(spectrum, carrier.shape[-1])
+        side = torch.complex(panned.addcmul(diffuse, self.turn.cos()), diffuse * self.turn.sin())
+        spectrum, length = self.stft(carrier)[:, 0], carrier.shape[-1]
+        middle, side = (self.stft.inverse(spectrum * gains, length) for gains in (middle, side))
+        return torch.stack([middle + side, middle - side], dim=1)
 
 
 def middle_and_side(audio: Tensor) -> Tensor:

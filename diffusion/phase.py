@@ -92,8 +92,7 @@ def retrieve_phase(
         ahead = frames.analyse(previous.lerp(audio, 1 + _MOMENTUM * (number > 0)))
         if guess is not None:
             ahead = ahead.add(guess[..., : frames.bins], alpha=_PULL)
-        parts = torch.view_as_real(ahead)
-        size = torch.add(*(parts * parts).unbind(-1)).add_(1e-24).sqrt_()
+        size = _size_of(ahead)
         target = steer(size, (done + number) / total) if steer else wanted[..., : frames.bins]
         return (ahead.mul_(target / size), audio), None
 
@@ -102,8 +101,21 @@ def retrieve_phase(
         silence = wanted.new_zeros(*wanted.shape[:-2], *frames.gain.shape)
         (spectrum, _), _ = recur(iterations, iterate, (whole[..., : frames.bins], silence))
         whole[..., : frames.bins], done = spectrum, done + iterations
-    audio = frames.overlap(whole).flatten(-2)
-    return F.pad(audio, (-frames.start, frames.start + length - audio.shape[-1]))
+    return frames.unpadded(frames.overlap(whole))
+
+
+def steered(stft: Stft, audio: Tensor, steer: Steering, given: Given | None) -> Tensor:
+    """`audio` after one more iteration, with its own phase and the magnitudes of `steer`."""
+    frames = _Frames(stft, 1, stft.frames(audio.shape[-1]), audio.shape[-1], given, None)
+    spectrum = frames.analyse(frames.held(frames.padded(audio, frames.gain.shape[0])))
+    size = _size_of(spectrum)
+    return frames.unpadded(frames.overlap(spectrum.mul_(steer(size, 1.0) / size)))
+
+
+def _size_of(spectrum: Tensor) -> Tensor:
+    """Above zero, and several times as fast as `abs`."""
+    parts = torch.view_as_real(spectrum)
+    return torch.add(*(parts * parts).unbind(-1)).add_(1e-24).sqrt_()
 
 
 def steady_partials(stft: Stft, magnitudes: Tensor, given: Given | None = None) -> Tensor:
@@ -278,11 +290,11 @@ class _Frames:
         tie: Tensor | None,
     ) -> None:
         self._size, self._hop = stft.filter_length // divisor, stft.hop_length // divisor
-        self.start, self.bins = self._size // 2, self._size // 2 + 1
+        self._start, self._length, self.bins = self._size // 2, length, self._size // 2 + 1
         spare = stft.filter_length - len(stft.window)
         self._window = F.pad(stft.window, (spare // 2, spare - spare // 2))[::divisor].contiguous()
         weights = overlapped(self._window.expand(count, -1), self._window, self._hop)
-        is_inside = self._in_hops(weights.new_ones(length // divisor), weights.shape[0])
+        is_inside = self.padded(weights.new_ones(length // divisor), weights.shape[0])
         self.gain = is_inside / weights.clamp(min=1e-3)
         self._tie, self._given = tie, None
         if given:
@@ -290,8 +302,8 @@ class _Frames:
             if divisor > 1:  # Mirrored, so that its end does not ring.
                 mirrored = torch.cat([audio, audio.flip(-1)], dim=-1)
                 audio = torch.fft.irfft(torch.fft.rfft(mirrored), 2 * kept)[..., :kept]
-            hops = torch.sym_min(-(-(self.start + kept) // self._hop), weights.shape[0])
-            self._given = [self._in_hops(x, hops) for x in (audio, given.weight[::divisor][:kept])]
+            hops = torch.sym_min(-(-(self._start + kept) // self._hop), weights.shape[0])
+            self._given = [self.padded(x, hops) for x in (audio, given.weight[::divisor][:kept])]
 
     def analyse(self, padded: Tensor) -> Tensor:
         return spectra_of(padded, self._window)
@@ -300,11 +312,19 @@ class _Frames:
         padded = hops_of(spectrum, self._window, self._hop).mul_(self.gain)
         if self._tie is not None:
             padded = (self._tie @ padded.flatten(-2)).view_as(padded)
+        return self.held(padded)
+
+    def held(self, padded: Tensor) -> Tensor:
+        """Drawn, in place, to what is given."""
         if self._given:
             audio, weight = self._given
             padded[..., : weight.shape[0], :].lerp_(audio, weight)
         return padded
 
-    def _in_hops(self, audio: Tensor, hops: int) -> Tensor:
-        padded = F.pad(audio, (self.start, hops * self._hop - self.start - audio.shape[-1]))
+    def padded(self, audio: Tensor, hops: int) -> Tensor:
+        padded = F.pad(audio, (self._start, hops * self._hop - self._start - audio.shape[-1]))
         return padded.unflatten(-1, (hops, self._hop))
+
+    def unpadded(self, padded: Tensor) -> Tensor:
+        audio = padded.flatten(-2)
+        return F.pad(audio, (-self._start, self._start + self._length - audio.shape[-1]))

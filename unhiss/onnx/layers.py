@@ -44,7 +44,8 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
         return (a @ b[:, None])[..., 0]
     if b.ndim == 2 and isinstance(a, Traced):
         return _along_last(a, b)
-    if a.ndim == 2 and isinstance(b, Traced):
+    # Moving a few rows costs less than moving the many that they are spread to.
+    if a.ndim == 2 and isinstance(b, Traced) and not sizes.is_below(8 * a.shape[1], a.shape[0]):
         return _along_last(as_traced(b.mT), a.T).mT
     return product(a, b)
 
