@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -98,7 +98,7 @@ def retrieve_phase(
 
     for divisor, iterations in stages:
         frames = _Frames(stft, divisor, magnitudes.shape[-1], length, given, tie)
-        silence = wanted.new_zeros(*wanted.shape[:-2], *frames.gain.shape)
+        silence = (0 * frames.gain).expand(*wanted.shape[:-2], -1, -1)
         (spectrum, _), _ = recur(iterations, iterate, (whole[..., : frames.bins], silence))
         whole[..., : frames.bins], done = spectrum, done + iterations
     return frames.unpadded(frames.overlap(whole))
@@ -185,7 +185,7 @@ def _summed_back(steps: Tensor, peaks: Tensor, goes_on: Tensor) -> Tensor:
 
     def side_by_side(x: Tensor) -> tuple[Tensor, ...]:
         """For each frame of a block, its values in all blocks. Place 0 stands for no parent."""
-        x = F.pad(x, (0, 0, 0, blocks * _BLOCK - count)).view(-1, _BLOCK, bins)
+        x = F.pad(x, (0, 0, 0, blocks * _BLOCK - count)).reshape(-1, _BLOCK, bins)
         return F.pad(x.transpose(0, 1).flatten(1), (1, 0)).unbind()
 
     walk = list(zip(side_by_side(steps), side_by_side(parents), strict=True))
@@ -302,7 +302,7 @@ class _Frames:
             if divisor > 1:  # Mirrored, so that its end does not ring.
                 mirrored = torch.cat([audio, audio.flip(-1)], dim=-1)
                 audio = torch.fft.irfft(torch.fft.rfft(mirrored), 2 * kept)[..., :kept]
-            hops = torch.sym_min(-(-(self._start + kept) // self._hop), weights.shape[0])
+            hops: Any = torch.sym_min(-(-(self._start + kept) // self._hop), weights.shape[0])
             self._given = [self.padded(x, hops) for x in (audio, given.weight[::divisor][:kept])]
 
     def analyse(self, padded: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import soundfile
 import torch
@@ -288,6 +289,17 @@ def test_labels_guidance_and_any_length(new_model, export, from_noise, example, 
     with pytest.raises(SystemExit):
         example(graph, "--label", "middle")
     assert "from: high, low" in capsys.readouterr().err
+
+
+def test_stereo_sounds_and_a_quiet_start(new_model, export, from_noise, capfd):
+    model = new_model("dataset.segment_length=2048 dataset.channels=2 generate.autoguidance=1")
+    graph = export(model)
+    noise = graph.noise()
+    expected = from_noise(model, noise[0], 32, label="low")
+    assert spectral_error_db(graph(noise=noise, label=[1]), expected) < -30
+    capfd.readouterr()
+    onnxruntime.InferenceSession(graph.path)
+    assert not capfd.readouterr().err
 
 
 def test_stereo_music_within_a_segment_and_beyond(

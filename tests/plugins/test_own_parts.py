@@ -256,3 +256,17 @@ def test_a_corrected_cell_takes_back_its_faulty_option(trained):
         unhiss.load(trained.run())
     cell("generate.duration")
     assert unhiss.load(trained.run()).labels == ("high", "low")
+
+
+def test_a_sampler_may_take_gradients(trained):
+    @unhiss.register("sampler", "downhill")
+    def downhill(denoise, x, sigmas, noise):
+        with torch.enable_grad():
+            clean = denoise(x := x.detach().requires_grad_(), torch.full((len(x),), sigmas[0]))
+            (slope,) = torch.autograd.grad(clean.square().sum(), x)
+        return clean.detach() - slope
+
+    model = unhiss.load(trained.run(), precision="fp32")
+    sound = model.generate(sampler="downhill")
+    assert torch.equal(sound, next(model.stream(sampler="downhill")))
+    assert not torch.equal(sound, model.generate(steps=1))

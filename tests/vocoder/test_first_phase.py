@@ -54,6 +54,14 @@ def test_smooth_magnitudes_become_noise_and_not_a_buzz():
     assert within_hop.max() < 1.5 * within_hop.min()
 
 
+@pytest.mark.parametrize("frames", range(14, 19))
+def test_rows_that_are_given_whole_start_as_each_does_alone(frames):
+    audio = torch.randn(2, 1, 256 * (frames - 1), generator=torch.Generator().manual_seed(0))
+    weight = (torch.arange(audio.shape[-1]) < 2000).float()
+    both, *each = (steady_partials(STFT, STFT(x).abs(), Given(x, weight)) for x in (audio, *audio))
+    torch.testing.assert_close(both, torch.stack(each), atol=0.01, rtol=0)
+
+
 def test_a_short_given_head_sets_the_phase_of_what_follows():
     tone = torch.sin(2 * torch.pi * 441 * TIME + 1)
     made = without_iterations(STFT(tone).abs(), Given(tone[:3000], torch.ones(3000)))

@@ -1,4 +1,4 @@
-"""Between spectra and audio that lies in hops, [..., hops, hop]. A graph has its own quick forms."""
+"""Between spectra and audio that lies in hops, [..., hops, hop]. Graphs have quicker forms."""
 
 import torch
 from torch import Tensor

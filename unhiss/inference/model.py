@@ -5,7 +5,7 @@ import importlib.util
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ from unhiss.inference.weights import choose_weights, sweep_choice
 from unhiss.inference.writing import Take, write_batch
 from unhiss.paths import user_path
 from unhiss.plugins import load_plugins
-from unhiss.registry import OPTIONS
+from unhiss.registry import OPTIONS, PARTS
 from unhiss.runtime.devices import choose_device, choose_precision, prepare_process
 from unhiss.runtime.dtype import float32_by_default
 from unhiss.runtime.memory import check_memory
@@ -143,7 +143,9 @@ class Model:
             f"Returning {plan.count} sounds of {plan.length / plan.rate:,.1f} s",
             "Lower n_samples or seconds, or use stream, or generate.py, which writes as it goes.",
         )
-        with torch.inference_mode():  # A short sound's time goes to the upkeep of small tensors.
+        # It saves a short sound a tenth. But a plugin may take gradients, or train on its caches.
+        has_plugins = any(part.plugin for parts in PARTS.values() for part in parts.values())
+        with nullcontext() if has_plugins else torch.inference_mode():
             sounds = [x.audio for one in plans for x in self._pipeline.samples(one.request)]
         return torch.stack(sounds)  # Out here, it is a tensor that the caller may change.
 

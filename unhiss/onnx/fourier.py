@@ -69,7 +69,7 @@ def _plan(radices: tuple[int, ...]) -> _Plan:
         both = np.concatenate([real, imag], 1)[..., : 2 if stages else 1]
         stages.append(both.reshape(*both.shape[:2], -1))
         bins = (size // left * numbers[:, None] + bins).ravel()
-    # A bin past the middle stands for its conjugate. An even last radix alone tells which those are.
+    # A bin past the middle stands for its conjugate. An even last radix alone tells which.
     flips = np.where(2 * numbers >= radices[-1], -1, 1)
     stages[-1][:, len(flips) :] *= flips[:, None]
     signs = np.where(2 * bins >= size, -1, 1) * flips.repeat(len(bins) // len(flips))
