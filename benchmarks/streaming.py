@@ -1,7 +1,7 @@
 """How fast does a model stream, how soon, and in how much memory? Run it on an idle machine.
 
     python benchmarks/streaming.py music RUN [--minutes 60]
-    python benchmarks/streaming.py hit RUN
+    python benchmarks/streaming.py hit RUN [--steps 1]
 
 Each model is loaded first. `music` times the very first call of an endless stream, and reads the
 process's memory after each chunk. `hit` times 20 sounds of each label, after a warm-up, and gives
@@ -35,12 +35,12 @@ def music(model: unhiss.Model, minutes: float) -> str:
     )
 
 
-def hit(model: unhiss.Model) -> str:
+def hit(model: unhiss.Model, steps: int | None) -> str:
     times: dict[str | None, list[float]] = {label: [] for label in model.labels or [None]}
     for seed in range(21):
         for label, own in times.items():
             start = time.perf_counter()
-            sound = model.generate(label=label, seed=seed)
+            sound = model.generate(label=label, seed=seed, steps=steps)
             own.append(1000 * (time.perf_counter() - start))
     each = {label: statistics.median(own[1:]) for label, own in times.items()}
     quickest, slowest = min(each, key=each.get), max(each, key=each.get)
@@ -56,10 +56,12 @@ def main() -> None:
     parser.add_argument("task", choices=["music", "hit"])
     parser.add_argument("runs", nargs="+")
     parser.add_argument("--minutes", type=float, default=60, help="of sound")
+    parser.add_argument("--steps", type=int, help="for a hit, in place of the run's own")
     asked = parser.parse_args()
     for run in asked.runs:
         model = unhiss.load(run)
-        print(run, music(model, asked.minutes) if asked.task == "music" else hit(model), sep="\n  ")
+        found = music(model, asked.minutes) if asked.task == "music" else hit(model, asked.steps)
+        print(run, found, sep="\n  ")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ has no guidance to time.
 The runs of docs/results.md had 105 clips of LJ Speech (11.7 minutes), of which the 11 of LJ050
 were held out. Settings were tuned on others. The 45-minute runs resume the 10-minute ones, on one
 thread beside other work. The other speakers are FSDD's six, at 8 kHz: `FSDD/*_0.wav`. The run of
-docs/speed.md had the default split, and was scored on its seven held-out clips.
+docs/speed.md is another of ten minutes, with the same clips.
 
 python train.py experiment=vocoder dataset.data_path=LJ 'dataset.holdout=[LJ050*]'
 """

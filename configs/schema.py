@@ -426,7 +426,7 @@ class GenerateConfig:
     )
     phase: str = key(
         "quick",
-        "How magnitudes get a phase. `thorough` takes two to three times as long to decode.",
+        "How magnitudes get a phase. `thorough` takes two to five times as long to decode.",
         choices=("quick", "thorough"),
     )
     steps: int | None = key(None, "Sampling steps. Null: all T for DDPM, else 32.", 1, 100_000)
