@@ -82,6 +82,10 @@ class Representation(nn.Module):
         """Each encoded value's weight in the loss. A clip's weights have a mean of one."""
         return 1.0
 
+    def ceiling(self) -> Tensor | None:
+        """The highest encoded value of audio within full scale, where values are levels."""
+        return None
+
     def fit(self, batches: Iterable[tuple[Tensor, Tensor | None]]) -> None:
         """Set the statistics that give these (audio, mel) pairs unit variance once encoded."""
         count, total, squares = 0, 0.0, 0.0
@@ -205,6 +209,10 @@ class Magnitudes(_Spectral):
 
     def shape(self, length: int) -> tuple[int, int]:
         return (2 * self.channels - 1) * self.stft.bins, self.stft.frames(length)
+
+    def ceiling(self) -> Tensor | None:
+        square_wave = 2 / math.pi * self.stft.window.sum()
+        return None if self.log_mel else (square_wave**self.exponent - self.mean) / self.std
 
     def _analyse(self, audio: Tensor, mel: Tensor | None) -> Tensor:
         power = power_of(self.stft(_with_side(audio))) / self._envelope(mel) ** 2

@@ -4,6 +4,7 @@ import torch
 
 from unhiss.audio.mel import LogMel
 from unhiss.audio.stft import Stft
+from unhiss.diffusion.guidance import guide
 from unhiss.diffusion.representations import ComplexSpectrum, Magnitudes, Waveform
 
 
@@ -90,3 +91,15 @@ def test_silence_decodes_to_silence_and_a_late_nan_is_not_cut_off():
     assert not space.decode(frames, 4000).any()
     frames[..., -1] = torch.nan
     assert space.decode(frames, 4000).isnan().any()
+
+
+def test_the_ceiling_of_magnitudes_is_a_square_wave_and_guidance_stops_at_it():
+    space = Magnitudes(1, Stft(512, 128, 512), exponent=0.25)
+    square = (torch.arange(4096) // 32 % 2 * 2.0 - 1)[None, None]
+    space.fit([(0.1 * square, None)])
+    ceiling = space.ceiling()
+    torch.testing.assert_close(space.encode(square).max(), ceiling, rtol=1e-3, atol=0)
+
+    x = ceiling * torch.tensor([[[-1, 0.3, 0.8, 1.5]]])
+    guided = guide(lambda x, _: x, lambda x, _: 0 * x, 2, ceiling=ceiling)(x, torch.ones(1))
+    torch.testing.assert_close(guided / ceiling, torch.tensor([[[-2, 0.6, 1, 1.5]]]))

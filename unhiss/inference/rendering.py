@@ -216,16 +216,16 @@ def guided_denoiser(
     autoguidance_max_sigma: float | Tensor | None,
 ) -> Callable[[Tensor | None], Denoiser]:
     """The denoiser for each mask of known frames."""
-    asked, unasked = conditions
+    (asked, unasked), ceiling = conditions, diffusion.representation.ceiling()
 
     def guided(known: Tensor | None) -> Denoiser:
         denoise = diffusion.denoiser(asked._replace(known=known))
         if unasked:
             weak = diffusion.denoiser(unasked._replace(known=known))
-            denoise = guide(denoise, weak, request.guidance, request.guidance_max_sigma)
+            denoise = guide(denoise, weak, request.guidance, request.guidance_max_sigma, ceiling)
         if early is None:
             return denoise
         weak = early.denoiser(asked._replace(known=known))  # arXiv:2406.02507
-        return guide(denoise, weak, request.autoguidance, autoguidance_max_sigma)
+        return guide(denoise, weak, request.autoguidance, autoguidance_max_sigma, ceiling)
 
     return guided
