@@ -78,8 +78,8 @@ def test_imports_point_one_way(repo):
     independent = ["data", "models", "diffusion", "ema"]
     order = [
         "runtime",
-        "onnx",
         "audio",
+        "onnx",
         "configs",
         *independent,
         "editing",
