@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 import torch
@@ -25,6 +26,27 @@ def disturbed(self, batches):
     return step(self, batches)
 Trainer._step = disturbed
 main(sys.argv[2:])
+"""
+COUNT_THREADS = """
+import os, pathlib, signal, sys
+from unhiss.training.command import main
+from unhiss.training.trainer import Trainer
+def count(when):
+    names = [x.read_text() for x in pathlib.Path("/proc/self/task").glob("*/comm")]
+    pathlib.Path(when + os.environ["RANK"]).write_text(str(sum("gloo" in x for x in names)))
+step = Trainer._step
+def watched(self, batches):
+    count("during")
+    if self.step == 1 and {stops}:
+        signal.raise_signal(signal.SIGTERM)
+    return step(self, batches)
+Trainer._step = watched
+try:
+    main(sys.argv[2:])
+except SystemExit:
+    count("stopped")
+else:
+    count("finished")
 """
 
 
@@ -107,6 +129,19 @@ def test_a_signal_to_torchrun_saves_first(project):
         output = process.communicate(timeout=60)[0]
     (step,) = RunFolder(project.run()).steps()
     assert step >= 3 and output.count(f"step {step} saved") == 1, output
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the threads' names in /proc.")
+@pytest.mark.parametrize("ending", ["finished", "stopped"])
+def test_no_thread_of_gloo_is_left_to_abort_the_exit(project, ending):
+    (project.root / "count.py").write_text(COUNT_THREADS.format(stops=ending == "stopped"))
+    launcher = [*project.TWO_PROCESSES, "count.py"]
+    process = project.start("train.n_iters=4", "generate.n_samples=0", launcher=launcher)
+    output = process.communicate(timeout=120)[0]
+    assert process.returncode == 0, output
+    for rank in range(2):
+        assert int((project.root / f"during{rank}").read_text()) > 0
+        assert int((project.root / f"{ending}{rank}").read_text()) == 0
 
 
 def test_a_review_that_was_cut_off_is_made_up_for(project, refusal, monkeypatch):

@@ -1,8 +1,11 @@
 """The processes that train together. A lone process is a world of one."""
 
+import gc
+import importlib
 import os
 import socket
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -85,15 +88,24 @@ def join_world(device_name: str) -> Iterator[World]:
         _choose_gloo_interface()
     # The others wait while the first rank decodes a corpus or samples previews.
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    # Its functions default to the group that exists at their import, and would keep it for ever.
+    importlib.import_module("torch.distributed.nn")
     dist.init_process_group(backend, timeout=timedelta(hours=12))
     if dist.get_rank():  # The writer speaks for all.
         log.setLevel("WARNING")
     try:
         yield World(device, dist.get_rank(), size, local_rank)
-    except SystemExit:  # The ranks have agreed to stop.
-        dist.destroy_process_group()
+    except SystemExit as stop:  # The ranks have agreed to stop.
+        traceback.clear_frames(stop.__traceback__)
+        _leave_world()
         raise
     # Not after an error: NCCL would wait for ranks that wait for this one, and hide the message.
+    _leave_world()
+
+
+def _leave_world() -> None:
+    """Gloo's threads end with the group's last user. One that outlives Python aborts the exit."""
+    gc.collect()
     dist.destroy_process_group()
 
 
