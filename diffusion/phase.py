@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unhiss.audio.hops import hops_of, overlapped, spectra_of
+from unhiss.audio.hops import coverage, hops_of, spectra_of
 from unhiss.audio.mel import LogMel
 from unhiss.audio.stft import Stft
 from unhiss.diffusion.filter_banks import FilterBank, banded
@@ -293,7 +293,7 @@ class _Frames:
         self._start, self._length, self.bins = self._size // 2, length, self._size // 2 + 1
         spare = stft.filter_length - len(stft.window)
         self._window = F.pad(stft.window, (spare // 2, spare - spare // 2))[::divisor].contiguous()
-        weights = overlapped(self._window.expand(count, -1), self._window, self._hop)
+        weights = coverage(self._window, self._hop, count)
         is_inside = self.padded(weights.new_ones(length // divisor), weights.shape[0])
         self.gain = is_inside / weights.clamp(min=1e-3)
         self._tie, self._given = tie, None

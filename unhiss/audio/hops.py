@@ -19,6 +19,13 @@ def hops_of(spectra: Tensor, window: Tensor, hop: int) -> Tensor:
     return overlapped(torch.fft.irfft(spectra, len(window)), window, hop)
 
 
+def coverage(window: Tensor, hop: int, count: int) -> Tensor:
+    """[hops, hop]: the squares of `count` windows, added up."""
+    if has_torch_function((count,)):
+        return handle_torch_function(coverage, (count,), window, hop, count)
+    return overlapped(window.expand(count, -1), window, hop)
+
+
 def overlapped(frames: Tensor, window: Tensor, hop: int) -> Tensor:
     """[..., count, size] -> as many hops as they reach over."""
     parts, count = window.split(hop), frames.shape[-2]

@@ -204,6 +204,12 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
     return angle + (x < 0) * (math.pi - 2 * math.pi * (y < 0))
 
 
+@rule("sign")
+def _sign(x: Tensor) -> Tensor:
+    """onnxruntime's own has one thread. This is exact for all but denormal values."""
+    return (x * torch.finfo(x.dtype).max if x.is_floating_point() else x).clamp(-1, 1)
+
+
 def _finely(x: Tensor) -> Tensor:
     """A row, such as noise levels, can afford double precision. More lose about 1e-7 near zero."""
     return x.double() if x.ndim < 2 else x
@@ -215,8 +221,7 @@ def _of_floats(op: str, x: Tensor) -> Any:
 
 for _name in "Sqrt Exp Log Sin Cos Atan Acos Tanh Sigmoid Reciprocal Floor Ceil Round Erf".split():
     rule(_name.lower())(partial(_of_floats, _name))
-for _name in "Abs", "Sign":
-    rule(_name.lower())(partial(pointwise, _name))
+rule("abs")(partial(pointwise, "Abs"))
 for _name in "And", "Or":
     rule(*(x.format(_name.lower()) for x in ("__{}__", "__r{}__", "logical_{}")))(
         partial(_binary, _name)

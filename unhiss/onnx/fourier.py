@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unhiss.audio.hops import hops_of, overlapped, spectra_of
+from unhiss.audio.hops import coverage, hops_of, overlapped, spectra_of
 from unhiss.onnx.layers import product
 from unhiss.onnx.layout import fixed, is_unit, outermost, stored
 from unhiss.onnx.traced import Size, Traced, Untraceable, as_traced, graph, made, rule
@@ -207,6 +207,13 @@ def _hops_of(spectra: Tensor, window: Tensor, hop: int) -> Tensor:
     return hops.reshape(*batch, hop, count).mT
 
 
+@rule(coverage.__name__)
+def _coverage(window: Tensor, hop: int, count: Size) -> Tensor:
+    parts = F.pad(window * window, (0, -window.shape[0] % hop)).reshape(-1, hop)
+    frames = torch.arange(count + len(parts) - 1) - torch.arange(len(parts))[:, None]
+    return (parts.T @ ((frames >= 0) & (frames < count)).to(window.dtype)).T
+
+
 def _centred(window: Tensor, size: int) -> Tensor:
     return F.pad(window, ((size - len(window)) // 2, (size - len(window) + 1) // 2))
 
@@ -240,6 +247,6 @@ def _istft(
     z: Tensor, n_fft: int, hop_length: int, win_length: int, window: Tensor, *, length: Size
 ) -> Tensor:
     window = _centred(window, n_fft)
-    weights = overlapped(window.expand(z.shape[-1], -1), window, hop_length)
+    weights = _coverage(window, hop_length, z.shape[-1])
     whole = (_hops_of(z.mT, window, hop_length) / weights.clamp(min=1e-11)).flatten(-2)
     return F.pad(whole, (-(n_fft // 2), length + n_fft // 2 - whole.shape[-1]))

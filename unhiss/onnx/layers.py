@@ -27,7 +27,7 @@ def _along_last(x: Traced, matrix: Tensor) -> Tensor:
     order = list(x.value.order)
     shape, place = [x.shape[k] for k in order], order.index(x.ndim - 1)
     before, after = shape[:place], shape[place + 1 :]
-    if all(map(is_unit, after)):
+    if is_unit(x.shape[-1]) or all(map(is_unit, after)):  # A lone feature has no place yet.
         order.append(order.pop(place))
         result = product(x.permute(order), matrix)
     else:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from unhiss.onnx import sizes
-from unhiss.onnx.layout import stored
-from unhiss.onnx.traced import Size, Traced, graph, leaves, made, rule
+from unhiss.onnx.layout import outermost, stored
+from unhiss.onnx.traced import Size, Traced, as_traced, graph, leaves, made, rule
 
 
 class _Found(NamedTuple):
@@ -50,9 +50,10 @@ def _searchsorted(ordered: Tensor, values: Tensor, right: bool = False) -> Tenso
 
 @rule("cumsum")
 def _cumsum(x: Any, dim: int) -> Tensor:
-    x = x.long() if x.dtype == torch.bool else x
-    name = graph().node("CumSum", x.value.name, x.value.order.index(dim % x.ndim))
-    return made(name, x.dtype, x.shape, x.value.order)
+    """onnxruntime sums whole rows ten times as fast as it sums along them."""
+    order, rows = x.value.order, as_traced(outermost(x.long() if x.dtype == torch.bool else x, dim))
+    sums = made(graph().node("CumSum", rows.value.name, 0), rows.dtype, x.shape, rows.value.order)
+    return made(stored(sums, order), sums.dtype, x.shape, order)
 
 
 @rule("cummax")
