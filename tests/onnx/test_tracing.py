@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 
+from unhiss.audio.hops import coverage
 from unhiss.audio.stft import Stft
 from unhiss.onnx.traced import Untraceable
 from unhiss.onnx.tracer import Axis, Port, trace
@@ -112,6 +113,16 @@ def test_fourier_transforms_of_any_size(size, open_graph):
 def test_nothing_that_depends_on_the_input_is_frozen(function, reason):
     with pytest.raises(Untraceable, match=reason):
         traced(function)
+
+
+def test_the_sums_of_windows_do_not_swell_a_graph_of_fixed_length():
+    stft, length = Stft(64, 16, 64), 2**18
+
+    def divided(x):
+        sums = coverage(stft.window, 16, length // 32).flatten()[: length // 2]
+        return stft.inverse(stft(x), length)[: length // 2] / sums
+
+    assert traced(divided, {"x": Port([length])}).ByteSize() < length // 4
 
 
 def test_a_branch_that_holds_for_every_input_is_taken():

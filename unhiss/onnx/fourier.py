@@ -17,7 +17,7 @@ from torch import Tensor
 from unhiss.audio.hops import coverage, hops_of, overlapped, spectra_of
 from unhiss.onnx.layers import product
 from unhiss.onnx.layout import fixed, is_unit, outermost, stored
-from unhiss.onnx.traced import Size, Traced, Untraceable, as_traced, graph, made, rule
+from unhiss.onnx.traced import Size, Traced, Untraceable, as_traced, graph, made, real_rule, rule
 
 _LARGEST_WHOLE = 64
 # A stage's matrices hold about the size times the radix in values. For one long transform they
@@ -210,7 +210,7 @@ def _hops_of(spectra: Tensor, window: Tensor, hop: int) -> Tensor:
 @rule(coverage.__name__)
 def _coverage(window: Tensor, hop: int, count: Size) -> Tensor:
     parts = F.pad(window * window, (0, -window.shape[0] % hop)).reshape(-1, hop)
-    frames = torch.arange(count + len(parts) - 1) - torch.arange(len(parts))[:, None]
+    frames = real_rule("arange")(count + len(parts) - 1) - torch.arange(len(parts))[:, None]
     return (parts.T @ ((frames >= 0) & (frames < count)).to(window.dtype)).T
 
 

@@ -23,6 +23,7 @@ _COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
 _WRITERS: dict[str, Callable[..., Tensor] | None] = {}
 _IN_PLACE = {f"__i{x}__": f"__{x}__" for x in ("and", "or", "mod", "floordiv", "pow")}
 _IN_PLACE["__setitem__"] = "with_item"
+_ALWAYS_TRACED = "recur", "coverage"  # Run as they are, these would swell the file.
 _graph: ContextVar[Graph] = ContextVar("graph")
 
 
@@ -99,7 +100,8 @@ class Tracing(TorchFunctionMode):
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         options, name = options or {}, function.__name__
-        if name != "recur" and not any(isinstance(x, Traced) for x in leaves(arguments, options)):
+        is_constant = not any(isinstance(x, Traced) for x in leaves(arguments, options))
+        if is_constant and name not in _ALWAYS_TRACED:
             result = function(*arguments, **options)
             if not (name in ("expand", "__getitem__") and _is_bulky(result, arguments[0])):
                 return result
