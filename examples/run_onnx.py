@@ -27,7 +27,7 @@ def resampled(audio: np.ndarray, rate: int, wanted: int) -> np.ndarray:
     seconds = audio.shape[1] // rate + 2
     spectrum = np.fft.rfft(audio, seconds * rate)
     result = np.fft.irfft(spectrum, seconds * wanted) * wanted / rate
-    return result[:, : round(audio.shape[1] * wanted / rate)].astype(np.float32)
+    return result[:, : max(1, round(audio.shape[1] * wanted / rate))].astype(np.float32)
 
 
 def for_restorer(facts: Facts, path: Path) -> Feed:

@@ -162,6 +162,8 @@ def test_a_denoiser_at_another_rate_any_length_and_any_channels(
         assert error_db(graph(audio=batch), expected) < -70 and error_db(batch, expected) > -20
     file = write_audio(graph.path.with_name("noisy.wav"), noisy.T.numpy())
     assert example(graph, "--input", file).shape == (2 * 6000, 2)
+    soundfile.write(file, [0.5], 48_000)
+    assert example(graph, "--input", file).shape == (1, 1)
 
 
 def test_the_example_names_what_is_wrong_with_its_input(repo, tmp_path, capsys):
