@@ -206,7 +206,7 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
 
 @rule("sign")
 def _sign(x: Tensor) -> Tensor:
-    """onnxruntime's own has one thread. This is exact for all but denormal values."""
+    """onnxruntime's own is slower. This is exact for all but denormal values."""
     return (x * torch.finfo(x.dtype).max if x.is_floating_point() else x).clamp(-1, 1)
 
 

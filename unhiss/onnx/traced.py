@@ -23,7 +23,6 @@ _COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
 _WRITERS: dict[str, Callable[..., Tensor] | None] = {}
 _IN_PLACE = {f"__i{x}__": f"__{x}__" for x in ("and", "or", "mod", "floordiv", "pow")}
 _IN_PLACE["__setitem__"] = "with_item"
-_ALWAYS_TRACED = "recur", "coverage"  # Run as they are, these would swell the file.
 _graph: ContextVar[Graph] = ContextVar("graph")
 
 
@@ -100,10 +99,11 @@ class Tracing(TorchFunctionMode):
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         options, name = options or {}, function.__name__
-        is_constant = not any(isinstance(x, Traced) for x in leaves(arguments, options))
-        if is_constant and name not in _ALWAYS_TRACED:
+        if name != "recur" and not any(isinstance(x, Traced) for x in leaves(arguments, options)):
             result = function(*arguments, **options)
-            if not (name in ("expand", "__getitem__") and _is_bulky(result, arguments[0])):
+            if not (
+                name in ("expand", "__getitem__", "coverage") and _is_bulky(result, arguments[0])
+            ):
                 return result
         if function is Tensor.where:
             arguments = (arguments[1], arguments[0], *arguments[2:])
